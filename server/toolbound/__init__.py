@@ -1,0 +1,1 @@
+"""A local model server whose tool calls always validate."""

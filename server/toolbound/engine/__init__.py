@@ -1,0 +1,1 @@
+"""Runs the model: token lists in, logits out."""
