@@ -1,0 +1,103 @@
+"""Outlines terms, compiled. A term is the one way in which a constraint enters."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from llguidance import LLMatcher
+from llguidance.gbnf_to_lark import any_to_lark
+from outlines.types import CFG, JsonSchema
+from outlines.types.dsl import Term, python_types_to_terms, to_regex
+
+from toolbound_grammars.errors import SchemaError
+from toolbound_grammars.json_grammar import JsonGrammar
+from toolbound_grammars.patterns import Pattern, raw
+from toolbound_grammars.schema import NOTHING, Json, Schema, read_schema
+from toolbound_grammars.shapes import Place, Shapes
+from toolbound_grammars.vocabulary import byte_vocabulary
+
+# Skips strings, regexes and comments, to find a reference to a token by its number.
+_TOKEN_REFERENCE = re.compile(r'"(?:\\.|[^"\\])*"|(?:#|//).*|/(?:\\.|[^/\\\n])+/|(<\[)')
+
+
+class AnyDraft(JsonSchema):
+    """Outlines' JsonSchema for any draft. Its own constructor holds every schema to draft 7."""
+
+    def __init__(self, schema: Json) -> None:
+        self.schema, self.whitespace_pattern = json.dumps(schema, ensure_ascii=False), None
+
+
+@dataclass(frozen=True, eq=False)
+class JsonFormat:
+    schema: Schema
+    """Everything that the client's schema asserts, for the final validation."""
+    root: Place
+    rule: str
+    rules: str
+
+
+@dataclass(frozen=True, eq=False)
+class TextFormat:
+    lark: str
+
+
+Format = JsonFormat | TextFormat
+
+
+def compile_format(term: Any, *, arguments: bool = False) -> Format:
+    """Compiles an Outlines term, or a Python type that Outlines understands. Results are reused.
+
+    A tool's `arguments` are an object, and get no invented keys. Raises SchemaError.
+    """
+    if not isinstance(term, Term):
+        term = python_types_to_terms(term)
+    if isinstance(term, JsonSchema):
+        return _json_format(term.schema, arguments)
+    return _text_format(term.definition if isinstance(term, CFG) else to_regex(term), isinstance(term, CFG))
+
+
+@lru_cache(maxsize=4096)
+def _json_format(source: str, arguments: bool) -> JsonFormat:
+    try:
+        schema = read_schema(json.loads(source))
+        if arguments and schema is not NOTHING and schema.get("type") != ["object"]:
+            if "object" not in schema.get("type", ["object"]):
+                raise SchemaError("a tool's arguments must be an object", "#/type")
+            schema = Schema(type=["object"], allOf=[schema])
+        root = Shapes(schema, closed=arguments).root
+        grammar = JsonGrammar(root, "v" + hashlib.sha256(f"{arguments}{source}".encode()).hexdigest()[:12])
+    except RecursionError:
+        raise SchemaError("the schema is nested too deeply", "#") from None
+    except TimeoutError:
+        raise SchemaError("checking the schema's own constants and keys takes too long", "#") from None
+    except UnicodeEncodeError:
+        raise SchemaError("the schema holds half of a surrogate pair", "#") from None
+    return JsonFormat(schema, root, grammar.start_rule, grammar.rules)
+
+
+@lru_cache(maxsize=256)
+def _text_format(source: str, is_grammar: bool) -> TextFormat:
+    try:
+        lark = any_to_lark(source) if is_grammar else _regex_lark(source)
+    except Exception as error:  # the GBNF converter raises bare exceptions
+        raise SchemaError(f"the {'grammar' if is_grammar else 'regex'} is invalid: {error}") from None
+    if any(_TOKEN_REFERENCE.findall(lark)):
+        raise SchemaError("a grammar may describe text only, not tokens")
+    if error_text := LLMatcher.validate_grammar(lark, byte_vocabulary().tokenizer):
+        raise SchemaError(f"the grammar is invalid: {error_text.splitlines()[0]}")
+    return TextFormat(lark)
+
+
+def _regex_lark(source: str) -> str:
+    # Outlines wraps a regex in a group, which would hide a leading flag or lookahead.
+    try:
+        pattern = Pattern(source[1:-1] if source.startswith("(") and source.endswith(")") else source)
+    except ValueError:
+        pattern = Pattern(source)
+    terminal, is_exact = pattern.terminal(raw, anchored=True)
+    if not is_exact:
+        raise ValueError("back-references, word boundaries and lookarounds past its start cannot be enforced")
+    return f"start: WHOLE\nWHOLE: {terminal}"
