@@ -1,0 +1,1 @@
+"""HTTP: one adapter per protocol over the one request type and event stream."""

@@ -1,0 +1,1 @@
+"""From a protocol-neutral request to a stream of events."""

@@ -1,0 +1,233 @@
+"""Writes a reply token by token: forced ones without asking the model, the rest under the grammar."""
+
+import json
+import re
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+
+from toolbound.chat.drafts import Lookahead
+from toolbound.chat.events import Logprob
+from toolbound.chat.recovery import Recovery
+from toolbound.engine.llama import Logits
+from toolbound.engine.sampler import Sampler, log_probabilities
+from toolbound_grammars import Constraint, Violation
+from toolbound_grammars.json_grammar import spelling
+from toolbound_grammars.json_reader import Frame, Kind, takes_numbers
+from toolbound_grammars.parser import Position
+from toolbound_grammars.strings import Text
+from toolbound_grammars.vocabulary import Mask
+
+_NUMBER_SO_FAR = re.compile(rb"-|-?\d+(?:\.\d*)?(?:(?<=\d)[eE][-+]?\d*)?")
+_LONGEST_NUMBER = 40
+_RETRIES_BEFORE_HEAT = 3
+
+
+class Decoder:
+    def __init__(
+        self,
+        constraint: Constraint,
+        lookahead: Lookahead,
+        sampler: Sampler,
+        prompt: Callable[[], list[int]],
+        recovery: Recovery,
+        top_logprobs: int | None,
+    ) -> None:
+        self.constraint, self.recovery, self._vocabulary = constraint, recovery, constraint.vocabulary
+        self._lookahead, self._sampler, self._prompt, self._top_logprobs = (
+            lookahead,
+            sampler,
+            prompt,
+            top_logprobs,
+        )
+        self.logprobs: dict[int, Logprob] = {}
+        """By the token's index in the reply."""
+        self._queued: deque[int] = deque()
+        self._number_ends = b""
+
+    def resume(self, text: bytes) -> None:
+        """Starts from text that the client already has."""
+        for token in self._vocabulary.spell(text):
+            self.constraint.accept(token)
+
+    def step(self) -> Position | None:
+        """Writes a token or steps back. Returns the last position once the turn is over.
+
+        Raises Violation when stepping back has been tried enough.
+        """
+        constraint = self.constraint
+        try:
+            token = None if constraint.is_complete else self._next_token()
+            if constraint.is_complete or token in self._vocabulary.end_tokens:
+                return constraint.parser.finish(constraint.position, constraint.text)
+            if token is not None:
+                self._record_logprobs(token)
+                constraint.accept(token)
+        except Violation as violation:
+            self._queued.clear()
+            is_handled = _is_bound(violation) and self._resolve(violation, constraint.text)
+            if not is_handled and not self.recovery.from_violation(violation):
+                raise
+            if self.recovery.steps_back >= _RETRIES_BEFORE_HEAT:
+                self._sampler.temperature = max(self._sampler.temperature, 0.7)
+        return None
+
+    def _logits(self, beyond: list[int] | None = None) -> Logits:
+        tokens = self._prompt() + self.constraint.tokens + (beyond or [])
+        return self._lookahead.logits(tokens, None if beyond else self.constraint)
+
+    def _next_token(self) -> int | None:
+        """None after a step back."""
+        constraint, recovery = self.constraint, self.recovery
+        recovery.chose(None)
+        if self._queued and constraint.allows(self._queued[0]):
+            return self._queued.popleft()
+        self._queued.clear()
+        forced = constraint.forced()
+        if forced and not constraint.is_near_bound:
+            return forced[0]
+        logits = self._sampler.adjusted(self._logits(), constraint.tokens)
+        recovery.hurry(logits)
+        avoided = recovery.avoided()
+        if avoided is not None:
+            logits[avoided] -= 1e4
+        favourite = int(logits.argmax())
+        token = favourite if forced else self._sampler.pick(logits)
+        if not constraint.allows(token):
+            is_refused = token == favourite or not constraint.allows(favourite)
+            recovery.chose(favourite)
+            if is_refused and self._hear_out(favourite):
+                return None
+            token = forced[0] if forced else self._pick_allowed(logits, favourite)
+            if (
+                is_refused
+                and (cut := self._cut_by_pattern(favourite, token))
+                and self._resolve(cut, constraint.text)
+            ):
+                return None
+        recovery.chose(None if forced else token)
+        return forced[0] if forced else token
+
+    def _pick_allowed(self, logits: Logits, favourite: int) -> int:
+        mask = self.constraint.mask()
+        if not mask.any():
+            raise self.constraint.dead_end()
+        # A model that meant to end a value must not be made to go on with it: 5 would become 50.
+        endings = self._endings(favourite)
+        if endings is not None and (mask & endings).any():
+            mask &= endings
+        return self._sampler.pick(np.where(mask, logits, -np.inf))
+
+    def _endings(self, favourite: int) -> Mask | None:
+        """The tokens that end the open string or number, if that is what the model wants."""
+        frame, vocabulary = self.constraint.position.frame, self._vocabulary
+        if frame and frame.kind is Kind.BARE:
+            return vocabulary.ending_number
+        wants_out = vocabulary.ending_string[favourite] or favourite in vocabulary.end_tokens
+        return vocabulary.ending_string if frame and frame.kind is Kind.STRING and wants_out else None
+
+    def _hear_out(self, wanted: int) -> bool:
+        """Finds out what the model meant by a token that the grammar refuses. True if that was acted on."""
+        constraint, piece = self.constraint, self._vocabulary.pieces[wanted]
+        frame = constraint.position.frame
+        if frame is None or constraint.text == self._number_ends:
+            return False
+        if number := self._number_with(piece):
+            return self._hear_number(number, wanted)
+        if frame.kind is Kind.STRING and (escaped := _escaped(piece)) and not constraint.text.endswith(b"\\"):
+            # A raw line break, or text that is also a special token.
+            tokens = self._vocabulary.spell(escaped)
+            if constraint.admitted(tokens) == len(tokens) and constraint.allows(tokens[0]):
+                self._queued.extend(tokens)
+                return True
+        violation = constraint.objection(piece or b" " * (frame.kind is Kind.BARE))
+        return bool(violation and _is_bound(violation) and self._resolve(violation, constraint.text))
+
+    def _number_with(self, piece: bytes) -> Frame | None:
+        """The number that `piece` begins or goes on with, where a number may stand."""
+        constraint = self.constraint
+        text = constraint.text + piece
+        try:
+            frame = constraint.parser.read(constraint.position, text).frame
+        except (Violation, ValueError):
+            return None
+        if not (piece and frame and frame.kind is Kind.BARE and _NUMBER_SO_FAR.fullmatch(text, frame.start)):
+            return None
+        lead = self._vocabulary.spell(text[len(constraint.text) : frame.start])
+        return frame if takes_numbers(frame) and constraint.admitted(lead) == len(lead) else None
+
+    def _hear_number(self, frame: Frame, wanted: int) -> bool:
+        """Lets the model finish the number outside the grammar. It may just be spelled 5.0 or 1e-7."""
+        constraint, pieces = self.constraint, self._vocabulary.pieces
+        text, beyond = constraint.text + pieces[wanted], [wanted]
+        while len(beyond) < min(_LONGEST_NUMBER, self._lookahead.room(self._prompt() + constraint.tokens)):
+            token = int(self._logits(beyond).argmax())
+            if not pieces[token] or not _NUMBER_SO_FAR.fullmatch(text + pieces[token], frame.start):
+                break
+            text += pieces[token]
+            beyond.append(token)
+        text = text.rstrip(b".eE+-") if text[frame.start :] != b"-" else text + b"1"
+        if violation := constraint.objection(text[len(constraint.text) :] + b" "):
+            return violation.starts[0] == frame.start and self._resolve(violation, text)
+        try:
+            number = spelling(json.loads(text[frame.start :])).encode()
+        except ValueError:
+            return False
+        constraint.rewind(min(frame.start, len(constraint.text)))
+        self._write_number(text[: frame.start] + number)
+        return True
+
+    def _write_number(self, text: bytes) -> None:
+        self._queued.extend(self._vocabulary.spell(text[len(self.constraint.text) :]))
+        self._number_ends = text
+
+    def _cut_by_pattern(self, wanted: int, chosen: int) -> Violation | None:
+        """A pattern or format that steers a value is welcome; one that ends it early is not."""
+        position, endings = self.constraint.position, self._vocabulary.ending_string
+        frame, piece = position.frame, self._vocabulary.pieces[wanted]
+        if not (
+            frame and frame.kind is Kind.STRING and endings[chosen] and not endings[wanted] and piece.strip()
+        ):
+            return None
+        shape = next((s for s in frame.candidates() if isinstance(s, Text) and s.is_patterned), None)
+        if shape is None:
+            return None
+        rules = [f"the pattern {pattern.source}" for pattern in shape.matching] + [
+            f"the format {f}" for f in shape.formats
+        ]
+        violation = frame.violation(
+            "pattern" if shape.matching else "format",
+            f"it is too long for {' and '.join(rules) or 'its schema'}",
+        )
+        violation.tool = position.callee.name if position.callee else None
+        return violation
+
+    def _resolve(self, violation: Violation, text: bytes) -> bool:
+        if not violation.starts or violation.starts[0] < self.constraint.position.content_end:
+            return False
+        replacement = self.recovery.from_bound(violation)
+        if replacement:
+            self._write_number(text[: violation.starts[0]] + replacement)
+        return replacement is not None
+
+    def _record_logprobs(self, token: int) -> None:
+        if self._top_logprobs is None or self.constraint.position.callee:
+            return
+        values, pieces = log_probabilities(self._logits()), self._vocabulary.pieces
+        best = np.argpartition(-values, self._top_logprobs)[: self._top_logprobs]
+        alternatives = tuple(Logprob(pieces[t], float(values[t])) for t in best[np.argsort(-values[best])])
+        self.logprobs[len(self.constraint.tokens)] = Logprob(
+            pieces[token], float(values[token]), alternatives
+        )
+
+
+def _is_bound(violation: Violation) -> bool:
+    return violation.nearest is not None or violation.keyword in ("maxLength", "maxItems")
+
+
+def _escaped(piece: bytes) -> bytes | None:
+    """A piece without quotes or backslashes, as a JSON string spells it."""
+    if b'"' in piece or b"\\" in piece:
+        return None
+    return re.sub(rb"[\x00-\x1f]", lambda control: json.dumps(control[0].decode())[1:-1].encode(), piece)

@@ -1,0 +1,53 @@
+"""The one stream of events that every protocol is written from. Nothing in it is ever taken back."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from toolbound.chat.request import ToolCall
+
+
+@dataclass(frozen=True)
+class Logprob:
+    piece: bytes
+    logprob: float
+    alternatives: tuple["Logprob", ...] = ()
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    logprobs: tuple[Logprob, ...] = ()
+
+
+class Ending(Enum):
+    ANSWERED = auto()
+    CALLED = auto()
+    STOP_STRING = auto()
+    OUTPUT_LIMIT = auto()
+    CONTEXT_FULL = auto()
+    ENFORCEMENT_FAILED = auto()
+
+
+@dataclass(frozen=True)
+class Adjustment:
+    """A place where the model's first choice broke a rule, so that it had to choose again."""
+
+    tool: str | None
+    path: str
+    keyword: str
+
+
+@dataclass(frozen=True)
+class Done:
+    """Always the last event."""
+
+    ending: Ending
+    prompt_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    detail: str = ""
+    """The stop string that was met, or why enforcement failed."""
+    adjustments: tuple[Adjustment, ...] = ()
+
+
+Event = Text | ToolCall | Done

@@ -1,0 +1,134 @@
+"""The one generation path. A reply that is not streamed is this stream, collected."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from toolbound.chat.decoder import Decoder
+from toolbound.chat.drafts import HitRates, Lookahead
+from toolbound.chat.events import Adjustment, Done, Ending, Event
+from toolbound.chat.guesses import Guesser
+from toolbound.chat.output import Output
+from toolbound.chat.prompt import Prompter
+from toolbound.chat.recovery import GiveUpCalls, Recovery
+from toolbound.chat.request import ContextOverflow, Message, Request
+from toolbound.engine.sampler import Sampler, Sampling
+from toolbound.engine.scheduler import Closed, Engine, Sequence
+from toolbound_grammars import Constraint, ReplyFormat, Violation, Vocabulary
+from toolbound_grammars.parser import Phase, Position
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A request that is known to be sound, with all that generating from it needs."""
+
+    request: Request
+    reply: ReplyFormat
+    prompt: list[int]
+    sampling: Sampling
+    engine: Engine
+    vocabulary: Vocabulary
+    prompter: Prompter
+    hit_rates: HitRates
+
+
+class Generation:
+    """One reply. `events` blocks, so it wants a thread of its own; `cancel` is safe from any other."""
+
+    def __init__(self, plan: Plan, index: int = 0) -> None:
+        self._plan, self._request, self._prompt = plan, plan.request, plan.prompt
+        self.sequence = Sequence(plan.engine)
+        self._lookahead = Lookahead(plan.engine, self.sequence, Guesser(plan.request), plan.hit_rates)
+        self._sampler, self._output = Sampler(plan.sampling, index), Output(plan.request.stop)
+        self._adjustments: dict[Adjustment, None] = {}
+        self._decoder = self._new_decoder(plan.reply)
+
+    def cancel(self) -> None:
+        self.sequence.close()
+
+    def events(self) -> Iterator[Event]:
+        """Ends without `Done` only if it was cancelled."""
+        try:
+            yield from self._write()
+        except Violation as violation:
+            yield self._done(Ending.ENFORCEMENT_FAILED, f"No valid value was found: {violation}.")
+        except Closed:
+            pass
+        finally:
+            self.sequence.close()
+
+    def _write(self) -> Iterator[Event]:
+        output, ending = self._output, None
+        while ending is None:
+            position, ending = self._advance()
+            yield from output.events(self._decoder, position, is_last=ending is not None)
+            if output.stop_string is not None:
+                ending = Ending.STOP_STRING
+        self._lookahead.learn(self._decoder.constraint.text)
+        yield self._done(ending, output.stop_string or "")
+
+    def _advance(self) -> tuple[Position, Ending | None]:
+        constraint = self._decoder.constraint
+        if not constraint.is_complete and (limit := self._limit_reached()):
+            return constraint.parser.cut(constraint.position, constraint.text), limit
+        try:
+            last = self._decoder.step()
+            if last and last.phase is Phase.FRAME and not last.calls and not last.content_end:
+                raise GiveUpCalls  # an empty list of calls, and the user is still owed an answer
+        except GiveUpCalls:
+            self._answer_without_tools()
+            last = None
+        if last is None:
+            return self._decoder.constraint.position, None
+        return last, Ending.CALLED if last.calls else Ending.ANSWERED
+
+    def _limit_reached(self) -> Ending | None:
+        written, most = len(self._decoder.constraint.tokens), self._request.max_tokens
+        if most is not None and written >= most:
+            return Ending.OUTPUT_LIMIT
+        return Ending.CONTEXT_FULL if len(self._prompt) + written >= self._plan.engine.context.size else None
+
+    def _new_decoder(self, reply: ReplyFormat) -> Decoder:
+        constraint = Constraint(reply, self._plan.vocabulary)
+        recovery = Recovery(constraint, self._tell, self._adjustments)
+        return Decoder(
+            constraint,
+            self._lookahead,
+            self._sampler,
+            lambda: self._prompt,
+            recovery,
+            self._request.top_logprobs,
+        )
+
+    def _tell(self, note: str) -> bool:
+        return self._ask(replace(self._request, messages=(*self._request.messages, Message("user", note))))
+
+    def _ask(self, request: Request) -> bool:
+        """Changes the prompt under the reply, if the two still fit the context together."""
+        try:
+            prompt = self._plan.prompter.tokens(request.messages, request.tools)
+        except ContextOverflow:
+            return False
+        if len(prompt) + len(self._decoder.constraint.tokens) >= self._plan.engine.context.size:
+            return False
+        self._request, self._prompt = request, prompt
+        return True
+
+    def _answer_without_tools(self) -> None:
+        before = self._decoder
+        self._lookahead.learn(before.constraint.text)
+        self._ask(replace(self._request, tools=()))
+        self._decoder = self._new_decoder(replace(before.constraint.reply, callees=()))
+        self._decoder.resume(before.constraint.text[: before.constraint.position.content_end])
+
+    def _done(self, ending: Ending, detail: str) -> Done:
+        for each in self._adjustments:
+            log.info(
+                "The model had to choose again: tool %r, path %r, %s.", each.tool, each.path, each.keyword
+            )
+        prompt, written = len(self._plan.prompt), len(self._decoder.constraint.tokens)
+        return Done(
+            ending, prompt, min(self.sequence.cached or 0, prompt), written, detail, tuple(self._adjustments)
+        )

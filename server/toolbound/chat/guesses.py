@@ -1,0 +1,208 @@
+"""Guesses at how a reply goes on: the call frame, a tool's name, the next key, text from the conversation."""
+
+import re
+from collections.abc import Hashable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from toolbound.chat.request import Request
+from toolbound_grammars import Constraint, Dialect
+from toolbound_grammars.json_reader import Frame, Kind
+from toolbound_grammars.parser import Phase
+from toolbound_grammars.shapes import Array, Literals, Object, Place
+from toolbound_grammars.strings import Text, to_json
+
+_WORDS = re.compile(r"[a-z]{3,5}")
+_COPY_UNIT = re.compile(rb" ?(?:[A-Za-z\x80-\xff]+|\\.|.)", re.DOTALL)
+_LONGEST_COPY = 32
+_SEARCHED_BYTES = 200_000
+
+
+class Guess(NamedTuple):
+    kind: Hashable
+    """Guesses of one kind are right about equally often. None is text that follows from what precedes it."""
+    text: bytes
+    choices: int = 1
+    """How many passes it saves if it is right."""
+
+
+def _certain(text: str) -> Guess:
+    return Guess(None, text.encode(), 0)
+
+
+def _remaining(guesses: list[Guess], written: bytes) -> list[Guess]:
+    """What is left of the guesses after `written`; nothing if that went another way."""
+    if not b"".join(guess.text for guess in guesses).startswith(written):
+        return []
+    for index, guess in enumerate(guesses):
+        if len(written) < len(guess.text):
+            kind = guess.kind and written and (guess.kind, "begun")
+            return [
+                guess._replace(kind=kind or guess.kind, text=guess.text[len(written) :]),
+                *guesses[index + 1 :],
+            ]
+        written = written[len(guess.text) :]
+    return []
+
+
+class Guesser:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+
+    @cached_property
+    def _conversation(self) -> bytes:
+        """As a JSON string would spell it."""
+        texts = [
+            text for m in self._request.messages for text in (m.text, *(call.arguments for call in m.calls))
+        ]
+        return to_json("\n".join(texts)).encode()[-_SEARCHED_BYTES:]
+
+    @cached_property
+    def _likely_tools(self) -> list[str]:
+        """Most words in common with the user's last message first."""
+        asked = next((m.text for m in reversed(self._request.messages) if m.role == "user"), "")
+        words = set(_WORDS.findall(asked.lower()))
+
+        def shared(text: str) -> int:
+            return len(words.intersection(_WORDS.findall(text.lower())))
+
+        tools = sorted(
+            self._request.tools, key=lambda tool: -2 * shared(tool.name) - shared(tool.description)
+        )
+        return [tool.name for tool in tools]
+
+    def chains(self, constraint: Constraint) -> list[list[Guess]]:
+        """Rival continuations. In each, a guess counts only if those before it are right."""
+        position, text = constraint.position, constraint.text
+        if position.frame:
+            chains = self._in_value(constraint, position.frame)
+        elif constraint.reply.dialect and constraint.reply.callees:
+            start = position.offset if position.phase is Phase.TEXT else position.calls_end
+            if position.phase is Phase.TEXT and start:
+                return []
+            chains = (
+                _remaining(chain, text[start:])
+                for chain in self._in_frame(constraint, constraint.reply.dialect)
+            )
+        else:
+            return []
+        return [chain for chain in chains if chain]
+
+    def _in_frame(self, constraint: Constraint, dialect: Dialect) -> Iterator[list[Guess]]:
+        reply, position = constraint.reply, constraint.position
+        called = {call.name for call in position.calls}
+        if called:
+            opening = Guess("another", (dialect.call_close + dialect.separator + dialect.call_open).encode())
+        else:
+            kind = ("call", self._request.messages[-1].role, reply.must_call)
+            opening = Guess(kind, (dialect.section_open + dialect.call_open).encode(), choices=4)
+        written = constraint.text[position.calls_end + len(opening.text) :]
+        names = [
+            n
+            for n in self._likely_tools
+            if n in reply.by_name and n.encode()[: len(written)] == written[: len(n.encode())]
+        ]
+        if name := min(names, key=called.__contains__, default=None):
+            head = name + dialect.name_close
+            guess = (
+                Guess(("name", min(len(names), 4), bool(called)), head.encode())
+                if names[1:]
+                else _certain(head)
+            )
+            yield [opening, guess, *_opening(reply.by_name[name].arguments.root)]
+
+    def _in_value(self, constraint: Constraint, frame: Frame) -> Iterator[list[Guess]]:
+        text = constraint.text
+        if frame.kind is Kind.KEY:
+            assert frame.parent
+            for key, place in _unwritten(frame.parent):
+                if chain := _remaining(_member(key, place, "key begun"), text[frame.start :]):
+                    yield chain
+                    return
+        elif frame.kind is Kind.AWAITED and frame.places:
+            lead = b": " if frame.parent and frame.parent.kind is Kind.OBJECT else b" " * text.endswith(b",")
+            yield _remaining(
+                [Guess(None, lead, 0), *_opening(frame.places[0])],
+                text[frame.start :] if lead == b": " else b"",
+            )
+        elif frame.kind in (Kind.STRING, Kind.BARE):
+            is_string = frame.kind is Kind.STRING
+            if content := text[frame.start + is_string :]:
+                copy, follower = self._copy(content, is_string)
+                if copy:
+                    yield copy
+                ending = Guess(("end", is_string, follower), b'"' * is_string, 0)
+                yield [ending, *self._after_value(constraint, frame.parent)]
+        elif frame.kind is Kind.OBJECT:
+            written = text[len(text.rstrip(b", ")) :]
+            yield _remaining(self._after_value(constraint, frame), written)
+
+    def _copy(self, content: bytes, is_string: bool) -> tuple[list[Guess], str]:
+        """How the value went on where it last stood in the conversation, and what sort of text that is."""
+        needle = content[-48:]
+        if is_string:
+            at = self._conversation.rfind(needle)
+        else:
+            found = re.search(rb"(?<![\d.])" + re.escape(needle), self._conversation)
+            at = found.start() if found else -1
+        if at < 0:
+            return [], "unseen"
+        rest = self._conversation[at + len(needle) : at + len(needle) + 8 * _LONGEST_COPY]
+        if not is_string:
+            digits = re.match(rb"\d*(?:\.\d+)?", rest)
+            return (
+                ([Guess("digits", digits[0], len(digits[0]))], "digit")
+                if digits and digits[0]
+                else ([], "other")
+            )
+        guesses, matched = [], len(needle)
+        for unit in _COPY_UNIT.findall(rest)[:_LONGEST_COPY]:
+            guesses.append(Guess(("copy", min(matched // 16, 3), _sort_of(unit)), unit))
+            matched += len(unit)
+        return guesses, _sort_of(rest[:2])
+
+    def _after_value(self, constraint: Constraint, container: Frame | None) -> list[Guess]:
+        guesses: list[Guess] = []
+        for frame in container.outwards() if container else ():
+            if frame.kind is Kind.ARRAY:
+                return [*guesses, Guess(("next item", min(frame.size, 2)), b",")]
+            for key, place in _unwritten(frame, only_required=True):
+                return [*guesses, _certain(", " * bool(frame.seen)), *_member(key, place, "required key")]
+            guesses.append(Guess(("close", any(_unwritten(frame))), b"}"))
+        if constraint.position.callee and (dialect := constraint.reply.dialect):
+            guesses.append(_certain(dialect.call_close))
+        return guesses
+
+
+def _sort_of(text: bytes) -> str:
+    word = text.lstrip(b" ")[:1]
+    sort = "lower" if word.islower() else "upper" if word.isupper() else "digit" if word.isdigit() else "mark"
+    return " " * text.startswith(b" ") + sort
+
+
+def _unwritten(frame: Frame, only_required: bool = False) -> Iterator[tuple[str, Place]]:
+    for shape in frame.shapes[:1]:
+        if isinstance(shape, Object):
+            for key, place in shape.members.items():
+                if key not in frame.seen and (key in shape.required or not only_required):
+                    yield key, place
+
+
+def _member(key: str, place: Place, kind: str) -> list[Guess]:
+    return [Guess(kind, f"{to_json(key)}: ".encode()), *_opening(place, 1)]
+
+
+def _opening(place: Place, depth: int = 0) -> list[Guess]:
+    """How a value begins, up to its first real choice."""
+    shape = place.shapes[0] if len(place.shapes) == 1 and depth < 4 else None
+    if isinstance(shape, Text) or (
+        isinstance(shape, Literals) and all(isinstance(v, str) for v in shape.values)
+    ):
+        return [_certain('"')]
+    if isinstance(shape, Array):
+        return [Guess("items", b"["), *_opening(shape.item(0), depth + 1)]
+    if isinstance(shape, Object) and shape.members:
+        key = next((key for key in shape.members if key in shape.required), next(iter(shape.members)))
+        first = Guess(("first key", bool(shape.required)), f"{to_json(key)}: ".encode())
+        return [_certain("{"), first, *_opening(shape.members[key], depth + 1)]
+    return []

@@ -1,0 +1,58 @@
+"""Turns what the decoder has settled into events."""
+
+import codecs
+import json
+import secrets
+from collections.abc import Iterator
+
+from toolbound.chat.decoder import Decoder
+from toolbound.chat.events import Event, Logprob, Text
+from toolbound.chat.request import ToolCall
+from toolbound_grammars.checks import validate_text
+from toolbound_grammars.formats import JsonFormat
+from toolbound_grammars.parser import Phase, Position, held_back
+from toolbound_grammars.reply import TEXT_INPUT
+
+
+class Output:
+    """Stop strings apply to free text only: they never cut arguments or a formatted answer."""
+
+    def __init__(self, stop: tuple[str, ...]) -> None:
+        self._stop = [text.encode() for text in stop if text]
+        self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._sent = self._logprobs_sent = self.calls = 0
+        self.stop_string: str | None = None
+
+    def events(self, decoder: Decoder, position: Position, is_last: bool) -> Iterator[Event]:
+        """Raises Violation if the final validation fails."""
+        reply, text = decoder.constraint.reply, decoder.constraint.text[: position.content_end]
+        if is_last and position.phase is Phase.ANSWERED and isinstance(reply.answer, JsonFormat):
+            validate_text(reply.answer, text.decode(), None)
+        end = (
+            len(text)
+            if reply.answer
+            else self._end_before_stop(text, is_last or position.phase is not Phase.TEXT)
+        )
+        if end > self._sent:
+            new, self._sent = self._utf8.decode(text[self._sent : end]), end
+            if new:
+                yield Text(new, self._logprobs(decoder))
+        for name, arguments in position.calls[self.calls :] if self.stop_string is None else ():
+            callee = reply.by_name[name]
+            validate_text(callee.arguments, arguments, name)
+            self.calls += 1
+            content = json.loads(arguments)[TEXT_INPUT] if callee.text else arguments
+            yield ToolCall(f"call_{secrets.token_hex(12)}", name, content, is_raw=callee.text is not None)
+
+    def _end_before_stop(self, text: bytes, is_whole: bool) -> int:
+        found = [(at, stop) for stop in self._stop if (at := text.find(stop, self._sent)) >= 0]
+        if found:
+            self.stop_string = min(found)[1].decode()
+            return min(found)[0]
+        return len(text) if is_whole else len(text) - held_back(text, self._stop)
+
+    def _logprobs(self, decoder: Decoder) -> tuple[Logprob, ...]:
+        first, ends = self._logprobs_sent, decoder.constraint.ends
+        while self._logprobs_sent + 1 < len(ends) and ends[self._logprobs_sent] < self._sent:
+            self._logprobs_sent += 1
+        return tuple(decoder.logprobs[i] for i in range(first, self._logprobs_sent) if i in decoder.logprobs)

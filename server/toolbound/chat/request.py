@@ -1,0 +1,73 @@
+"""The one request that every protocol is turned into."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from outlines.types.dsl import Term
+
+
+class RequestError(Exception):
+    """A request that can never succeed. `field` names the part at fault."""
+
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class ContextOverflow(RequestError):
+    """Each protocol words this itself, because agents act on the wording."""
+
+    def __init__(self, tokens: int, limit: int) -> None:
+        super().__init__(f"The prompt has {tokens} tokens and the context {limit}.", "messages")
+        self.tokens, self.limit = tokens, limit
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str
+    """JSON text, or with `is_raw` the text that the tool takes."""
+    is_raw: bool = False
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Literal["system", "user", "assistant", "tool"]
+    text: str
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str = ""
+    """For a tool's result, the call that it answers."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    input: Term
+    """A JsonSchema for a function's arguments; any other term for a tool that takes raw text."""
+
+
+@dataclass(frozen=True)
+class ToolChoice:
+    mode: Literal["auto", "required", "none"] = "auto"
+    names: tuple[str, ...] | None = None
+    """The tools that may be called, if not all. The prompt still shows all, so that its cache survives."""
+    parallel: bool = True
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: tuple[Message, ...]
+    tools: tuple[Tool, ...] = ()
+    tool_choice: ToolChoice = field(default_factory=ToolChoice)
+    answer: Term | None = None
+    """What a reply without calls must conform to."""
+    answer_description: str = ""
+    sampling: Mapping[str, Any] = field(default_factory=dict)
+    """The fields of `Sampling` that the client set; the model's own defaults fill the rest."""
+    max_tokens: int | None = None
+    stop: tuple[str, ...] = ()
+    top_logprobs: int | None = None
+    """None for no log probabilities at all."""

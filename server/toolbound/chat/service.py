@@ -1,0 +1,81 @@
+"""A loaded model that answers requests."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from outlines.types import JsonSchema
+
+from toolbound.chat.drafts import HitRates
+from toolbound.chat.generation import Plan
+from toolbound.chat.prompt import Prompter
+from toolbound.chat.request import Message, Request, RequestError
+from toolbound.chat.template import Template
+from toolbound.engine.llama import Model
+from toolbound.engine.sampler import Sampling
+from toolbound.engine.scheduler import Engine
+from toolbound_grammars import Callee, ReplyFormat, SchemaError, Vocabulary, compile_format
+
+
+class Service:
+    def __init__(
+        self, name: str, model: Model, engine: Engine, template: Template, sampling: Mapping[str, Any]
+    ) -> None:
+        self.name, self.engine, self.dialect = name, engine, template.dialect
+        self.vocabulary = Vocabulary(model.tokenizer)
+        self.prompter = Prompter(model, self.vocabulary, template, engine.context.size)
+        self._sampling, self._hit_rates = Sampling(**sampling), HitRates()
+
+    def plan(self, request: Request) -> Plan:
+        """Does all that can fail for a bad request, so that the error comes before any header."""
+        sampling = replace(self._sampling, **request.sampling)
+        if unknown := [token for token in sampling.logit_bias if not 0 <= token < self.vocabulary.size]:
+            raise RequestError(
+                f"Token {unknown[0]} is not among the model's {self.vocabulary.size}.", "logit_bias"
+            )
+        try:
+            reply = self._reply_format(request)
+            reply.matcher(self.vocabulary)
+        except SchemaError as error:
+            is_answer = error.tool is None and request.answer is not None
+            subject = "Unusable response format" if is_answer else "Unusable tool definition"
+            raise RequestError(f"{subject}: {error}", "response_format" if is_answer else "tools") from None
+        request = replace(
+            request, messages=_with_answer_format(request), tools=request.tools if reply.callees else ()
+        )
+        prompt = self.prompter.tokens(request.messages, request.tools)
+        return Plan(
+            request, reply, prompt, sampling, self.engine, self.vocabulary, self.prompter, self._hit_rates
+        )
+
+    def _reply_format(self, request: Request) -> ReplyFormat:
+        choice, names = request.tool_choice, Counter(tool.name for tool in request.tools)
+        if twins := [name for name, count in names.items() if count > 1]:
+            raise RequestError(f"Two tools are named {twins[0]!r}; names must be unique.", "tools")
+        if unknown := [name for name in choice.names or () if name not in names]:
+            valid = ", ".join(names) or "none"
+            raise RequestError(
+                f"tool_choice names {unknown[0]!r}, which is not a tool. Tools: {valid}.", "tool_choice"
+            )
+        allowed = set(names if choice.names is None else choice.names) if choice.mode != "none" else set()
+        if choice.mode == "required" and not allowed:
+            raise RequestError("tool_choice requires a call, but there is no tool to call.", "tool_choice")
+        has_met_tools = bool(request.tools) or any(message.calls for message in request.messages)
+        return ReplyFormat(
+            self.dialect if has_met_tools else None,
+            tuple(Callee.of(tool.name, tool.input) for tool in request.tools if tool.name in allowed),
+            must_call=choice.mode == "required",
+            parallel=choice.parallel,
+            answer=None if request.answer is None else compile_format(request.answer),
+        )
+
+
+def _with_answer_format(request: Request) -> tuple[Message, ...]:
+    """A grammar makes an answer valid; only a model that has seen the schema makes it right."""
+    if not isinstance(request.answer, JsonSchema):
+        return request.messages
+    rule = f"Write your answer as JSON that follows this schema: {request.answer.schema}"
+    rule += f"\n{request.answer_description}"
+    at = next((i for i, m in enumerate(request.messages) if m.role != "system"), len(request.messages))
+    return (*request.messages[:at], Message("system", rule.strip()), *request.messages[at:])

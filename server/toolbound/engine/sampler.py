@@ -1,0 +1,74 @@
+"""Chooses a token from logits."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from toolbound.engine.llama import Logits
+
+
+@dataclass(frozen=True)
+class Sampling:
+    temperature: float = 0.7
+    top_p: float = 0.95
+    top_k: int = 0
+    min_p: float = 0.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    seed: int | None = None
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+
+
+class Sampler:
+    def __init__(self, settings: Sampling, stream: int = 0) -> None:
+        """Samplers with one seed and different streams choose independently."""
+        self._settings = settings
+        self._random = np.random.default_rng(
+            None if settings.seed is None else [settings.seed % 2**64, stream]
+        )
+        self.temperature = settings.temperature
+
+    def adjusted(self, logits: Logits, written: Sequence[int]) -> Logits:
+        """A copy with the bias, and with the penalties for the reply's tokens so far."""
+        settings, logits = self._settings, logits.copy()
+        if written and (
+            settings.presence_penalty or settings.frequency_penalty or settings.repetition_penalty != 1
+        ):
+            tokens, counts = np.unique(written, return_counts=True)
+            logits[tokens] /= settings.repetition_penalty ** np.sign(logits[tokens])
+            logits[tokens] -= settings.presence_penalty + settings.frequency_penalty * counts
+        if settings.logit_bias:
+            logits[list(settings.logit_bias)] += list(settings.logit_bias.values())
+        return logits
+
+    def pick(self, logits: Logits) -> int:
+        """Tokens at minus infinity are never picked; at least one must be finite."""
+        if self.temperature < 1e-4:
+            return int(logits.argmax())
+        weights = np.exp((logits - logits.max()) / np.float32(self.temperature))
+        kept = self._truncated(weights)
+        # A race between exponential clocks, one for each token. Unlike a walk along the cumulative sum it
+        # rarely changes its result for a seed when batching moves the logits' last digits.
+        clocks = self._random.standard_exponential(len(logits), dtype=np.float32)
+        return int(kept[(clocks[kept] / weights[kept].astype(np.float64)).argmin()])
+
+    def _truncated(self, weights: Logits) -> NDArray[np.intp]:
+        settings = self._settings
+        kept = np.flatnonzero(weights >= max(settings.min_p, 1e-30))
+        if 0 < settings.top_k < len(kept):
+            kept = kept[np.argpartition(weights[kept], -settings.top_k)[-settings.top_k :]]
+        if settings.top_p < 1:
+            total = weights[kept].sum(dtype=np.float64)
+            # Tokens this light cannot add up to the tail that top_p drops, so they need no sorting.
+            kept = kept[weights[kept] >= min(1, (1 - settings.top_p) * total / len(kept))]
+            kept = kept[np.argsort(-weights[kept])]
+            kept = kept[: np.searchsorted(np.cumsum(weights[kept]), settings.top_p * total) + 1]
+        return kept
+
+
+def log_probabilities(logits: Logits) -> Logits:
+    shifted = logits - logits.max()
+    return np.asarray(shifted - np.log(np.exp(shifted).sum()))
