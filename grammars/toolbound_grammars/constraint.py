@@ -22,6 +22,7 @@ class Constraint:
         """`ends[n]` is the length of the text of the first n tokens."""
         self._positions = [Position()]
         self._pinned = b""
+        self._forced: list[int] = []
 
     @property
     def position(self) -> Position:
@@ -58,11 +59,10 @@ class Constraint:
 
     def forced(self) -> list[int]:
         """The tokens that must come next, in the model's usual spelling."""
-        tokens = self._matcher.compute_ff_tokens()
-        return tokens[: self.admitted(tokens)] if tokens and self.allows(tokens[0]) else []
-
-    def forced_text(self) -> bytes:
-        return self._matcher.compute_ff_bytes()
+        if not self._forced:
+            tokens = self._matcher.compute_ff_tokens()
+            self._forced = tokens[: self.admitted(tokens)] if tokens and self.allows(tokens[0]) else []
+        return self._forced
 
     def admitted(self, tokens: Sequence[int]) -> int:
         """How many of the tokens the grammar would take next."""
@@ -74,6 +74,7 @@ class Constraint:
         position = self.parser.read(self.position, text)
         if not self._matcher.consume_token(token):
             raise Violation("grammar", self._matcher.get_error().partition("\n")[0])
+        self._forced = self._forced[1:] if self._forced[:1] == [token] else []
         self.tokens.append(token)
         self.ends.append(len(text))
         self._positions.append(position)
@@ -97,10 +98,10 @@ class Constraint:
         violation.tool = callee.name if callee else None
         return violation
 
-    def rewind(self, offset: int, *, pin: bool = True) -> None:
-        """Drops the tokens that reach past `offset`. With `pin`, the text up to it must be written again."""
+    def rewind(self, offset: int) -> None:
+        """Drops the tokens that reach past `offset`. The text up to it must be written again as it was."""
         keep = bisect_right(self.ends, offset) - 1
-        self._pinned = self.text[:offset] if pin else b""
+        self._pinned, self._forced = self.text[:offset], []
         self._matcher.rollback(len(self.tokens) - keep)
         del self.tokens[keep:], self.ends[keep + 1 :], self._positions[keep + 1 :]
         self.text = self.text[: self.ends[-1]]

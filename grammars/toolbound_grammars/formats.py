@@ -5,13 +5,14 @@ import json
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NoReturn
 
 from llguidance import LLMatcher
 from llguidance.gbnf_to_lark import any_to_lark
 from outlines.types import CFG, JsonSchema
 from outlines.types.dsl import Term, python_types_to_terms, to_regex
 
+from toolbound_grammars import deadline
 from toolbound_grammars.errors import SchemaError
 from toolbound_grammars.json_grammar import JsonGrammar
 from toolbound_grammars.patterns import Pattern, raw
@@ -19,6 +20,7 @@ from toolbound_grammars.schema import NOTHING, Json, Schema, read_schema
 from toolbound_grammars.shapes import Place, Shapes
 from toolbound_grammars.vocabulary import byte_vocabulary
 
+COMPILE_SECONDS = 10.0
 # Skips strings, regexes and comments, to find a reference to a token by its number.
 _TOKEN_REFERENCE = re.compile(r'"(?:\\.|[^"\\])*"|(?:#|//).*|/(?:\\.|[^/\\\n])+/|(<\[)')
 
@@ -55,14 +57,19 @@ def compile_format(term: Any, *, arguments: bool = False) -> Format:
     if not isinstance(term, Term):
         term = python_types_to_terms(term)
     if isinstance(term, JsonSchema):
-        return _json_format(term.schema, arguments)
+        with deadline.limit(COMPILE_SECONDS):
+            return _json_format(term.schema, arguments)
     return _text_format(term.definition if isinstance(term, CFG) else to_regex(term), isinstance(term, CFG))
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise SchemaError(f"{name} is not a JSON number", "#")
 
 
 @lru_cache(maxsize=4096)
 def _json_format(source: str, arguments: bool) -> JsonFormat:
     try:
-        schema = read_schema(json.loads(source))
+        schema = read_schema(json.loads(source, parse_constant=_refuse_constant))
         if arguments and schema is not NOTHING and schema.get("type") != ["object"]:
             if "object" not in schema.get("type", ["object"]):
                 raise SchemaError("a tool's arguments must be an object", "#/type")
@@ -72,7 +79,7 @@ def _json_format(source: str, arguments: bool) -> JsonFormat:
     except RecursionError:
         raise SchemaError("the schema is nested too deeply", "#") from None
     except TimeoutError:
-        raise SchemaError("checking the schema's own constants and keys takes too long", "#") from None
+        raise SchemaError("the schema takes too long to compile", "#") from None
     except UnicodeEncodeError:
         raise SchemaError("the schema holds half of a surrogate pair", "#") from None
     return JsonFormat(schema, root, grammar.start_rule, grammar.rules)

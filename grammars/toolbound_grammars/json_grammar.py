@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
+from toolbound_grammars import deadline
 from toolbound_grammars.errors import Unsatisfiable
 from toolbound_grammars.numbers import Number, plain
 from toolbound_grammars.patterns import Pattern
@@ -68,6 +69,7 @@ class JsonGrammar:
         return places
 
     def _mark_if_possible(self, place: Place) -> bool:
+        deadline.check()
         if any(map(self._is_possible, place.shapes)):
             self._possible.add(place)
         return place in self._possible

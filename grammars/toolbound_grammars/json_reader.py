@@ -8,13 +8,14 @@ import math
 import re
 from collections.abc import Iterator
 from enum import Enum, auto
+from itertools import islice
 from typing import NamedTuple
 
 from toolbound_grammars.errors import Violation
 from toolbound_grammars.numbers import Number, plain
 from toolbound_grammars.schema import Json, identity, pointer_step
 from toolbound_grammars.shapes import Array, Literals, Object, Place, Shape
-from toolbound_grammars.strings import Text
+from toolbound_grammars.strings import Text, to_json
 from toolbound_grammars.validation import exact
 
 DEEPEST = 64
@@ -219,15 +220,22 @@ def takes_numbers(frame: Frame) -> bool:
 
 
 def _nearest(frame: Frame, value: Json) -> bytes | None:
-    if type(value) not in (int, float):
-        return None
-    shapes, wanted = frame.candidates(), exact(value)
-    options = [shape.nearest(wanted) for shape in shapes if isinstance(shape, Number)]
-    options += [exact(constant) for shape in shapes for constant in numeric_constants(shape)]
-    for text in map(plain, sorted(options, key=lambda option: abs(option - wanted))[:8]):
+    for text in islice(_neighbours(frame.candidates(), value), 8):
         if not all(place.violation(json.loads(text)) for place in frame.places):
             return text.encode()
     return None
+
+
+def _neighbours(shapes: list[Shape], value: Json) -> Iterator[str]:
+    """Values that might do in place of a number, or of a list that lacks a constant it must contain."""
+    if type(value) in (int, float):
+        options = [shape.nearest(exact(value)) for shape in shapes if isinstance(shape, Number)]
+        options += [exact(constant) for shape in shapes for constant in numeric_constants(shape)]
+        yield from map(plain, sorted(options, key=lambda option: abs(option - exact(value))))
+    elif isinstance(value, list):
+        for wanted in (shape.wanted for shape in shapes if isinstance(shape, Array) and shape.wanted):
+            constants = (v for shape in wanted.shapes if isinstance(shape, Literals) for v in shape.values)
+            yield from (to_json([*value, constant]) for constant in constants)
 
 
 def is_near_bound(frame: Frame) -> bool:

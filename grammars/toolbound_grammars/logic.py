@@ -7,6 +7,7 @@ alternatives admit more, and the reader's checks catch the difference.
 from collections.abc import Iterable, Iterator
 from functools import reduce
 
+from toolbound_grammars import deadline
 from toolbound_grammars.errors import SchemaError
 from toolbound_grammars.schema import ANY, NOTHING, TYPES, Schema
 
@@ -137,6 +138,7 @@ def _all_of(factors: Iterable[list[Conjunction]]) -> list[Conjunction]:
 
 
 def _both(left: list[Conjunction], right: list[Conjunction]) -> list[Conjunction]:
+    deadline.check()
     if len(left) * len(right) > max(MOST_ALTERNATIVES, len(left), len(right)):
         right = [(LOOSENED,)]
     joined = (tuple(dict.fromkeys(first + second)) for first in left for second in right)

@@ -1,9 +1,9 @@
 """Numbers within bounds, as Lark.
 
-The ranges are our own because llguidance's round above 2^53 and lose values (0.7 under a maximum of 0.75).
+The ranges are our own because llguidance's round above 2^53 and lose values: 0.7 under a maximum
+of 0.75, or 0.5 as a multiple of 0.25.
 """
 
-import json
 import math
 from dataclasses import dataclass
 from decimal import Context, Decimal
@@ -12,7 +12,6 @@ from typing import NamedTuple, Self
 
 _MOST_DIGITS = 40  # a longer bound is left to the reader
 _MOST_LISTED = 64
-_LARGEST_STEP = 100_000  # llguidance's automaton for a multiple has this many states
 _WHOLE = "-?(?:0|[1-9][0-9]*)"
 _FRACTION = r"(?:\.[0-9]+)?"
 
@@ -64,7 +63,7 @@ class Number:
         return value
 
     def lark(self) -> str | None:
-        """A terminal's expression or a `%json` block; None if no number fits."""
+        """A terminal's expression; None if no number fits."""
         low, high, step = self.low, self.high, self.step
         if low and high:
             if low.value > high.value or (low.value == high.value and not (low.inclusive and high.inclusive)):
@@ -75,9 +74,7 @@ class Number:
             exponent = "" if low or high else "(?:[eE][+-]?[0-9]{1,3})?"
             return self._in_range(f"/{_WHOLE}{_FRACTION}{exponent}/")
         whole, _, decimals = plain(step).partition(".")
-        digits = int(whole + decimals)
-        if str(digits).rstrip("0") != "1" and digits <= _LARGEST_STEP and len(decimals) <= 6:
-            return self._multiples(step)
+        # Exact for a power of ten. For other steps the reader has the last word, and `nearest` the remedy.
         if decimals:
             return self._in_range(rf"/{_WHOLE}(?:\.[0-9]{{1,{len(decimals)}}})?/")
         zeros = len(whole) - len(whole.rstrip("0"))
@@ -91,23 +88,12 @@ class Number:
             parts.append("~" + _from(Bound(self.high.value, not self.high.inclusive)))
         return " & ".join(parts + [r"~/-0(?:\.0+)?/"] * (len(parts) > 1))
 
-    def _multiples(self, step: Fraction) -> str:
-        schema = {
-            "type": "integer" if step.denominator == 1 else "number",
-            "multipleOf": json.loads(plain(step)),
-        }
-        if self.low and abs(self.low.value) < 2**53:
-            schema["minimum"] = math.floor(self.low.value)
-        if self.high and abs(self.high.value) < 2**53:
-            schema["maximum"] = math.ceil(self.high.value)
-        return "%json " + json.dumps(schema | {"x-guidance": {"whitespace_flexible": False}})
-
 
 def _from(bound: Bound) -> str:
     """Among well-formed numbers, those from `bound` upwards."""
     if bound.value >= 0:
         return _magnitude_from(bound)
-    return f'~("-" {_magnitude_from(Bound(-bound.value, not bound.inclusive))})'
+    return f'(~("-" {_magnitude_from(Bound(-bound.value, not bound.inclusive))}))'
 
 
 def _magnitude_from(bound: Bound) -> str:

@@ -8,6 +8,8 @@ from functools import lru_cache
 
 import regex
 
+from toolbound_grammars import deadline
+
 _ESCAPE = (
     r"\\(?:[pP]\{[\w=]+\}|u\{[\da-fA-F]+\}|u[dD][89abAB][\da-fA-F]{2}\\u[dD][c-fC-F][\da-fA-F]{2}"
     r"|u[\da-fA-F]{4}|x[\da-fA-F]{2}|c[A-Za-z]|.)"
@@ -28,6 +30,7 @@ _SETS = {
 _CONTROLS = {"t": 9, "n": 10, "v": 11, "f": 12, "r": 13, "b": 8, "0": 0}
 _EVERY = r"\u0000-\U0010ffff"
 _LOOKS = ("(?=", "(?!", "(?<=", "(?<!")
+_SECONDS_PER_SEARCH = 0.5
 _MOST_REPEATS = 100_000  # the `regex` module writes out a repeat's minimum when it compiles
 
 ESCAPES = {char: json.dumps(char)[1:-1] for char in [*map(chr, range(32)), '"', "\\"]}
@@ -70,6 +73,7 @@ class Pattern:
     """Raises ValueError for a source that is not a pattern."""
 
     def __init__(self, source: str) -> None:
+        deadline.check()
         self.source = source
         # Not ECMA-262, but pydantic passes it on from Python.
         self._flags = "(?i)" * source.startswith("(?i)")
@@ -84,9 +88,10 @@ class Pattern:
     def __repr__(self) -> str:
         return repr(self.source)
 
-    def search(self, text: str, seconds: float = 0.25) -> bool:
+    def search(self, text: str) -> bool:
         """Raises TimeoutError. Other threads run meanwhile."""
-        return self._compiled.search(text, timeout=seconds, concurrent=True) is not None
+        deadline.check()
+        return self._compiled.search(text, timeout=_SECONDS_PER_SEARCH, concurrent=True) is not None
 
     def terminal(self, spell: Spelling, anchored: bool = False) -> tuple[str, bool]:
         """A Lark expression for all matching texts, and whether it admits no others."""

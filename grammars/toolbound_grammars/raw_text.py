@@ -26,6 +26,13 @@ def _unescape(content: bytes) -> tuple[bytes, bytes]:
     return _ESCAPE.sub(decode, content), unfinished
 
 
+def _completions(escape: bytes) -> list[str]:
+    """Characters that an unfinished escape may turn out to be: for `\\u`, only a sample."""
+    characters = [char for char, spelled in ESCAPES.items() if spelled.encode().startswith(escape)]
+    codes = [int(escape[2:6].ljust(4, pad), 16) for pad in (b"0", b"e")]
+    return characters + ["\U0001f600" if 0xD800 <= code < 0xE000 else chr(code) for code in codes]
+
+
 class RawText:
     def __init__(self, text_format: TextFormat, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
@@ -48,11 +55,8 @@ class RawText:
         closes = content[body.end() :].startswith(b'"')
         text, unfinished = _unescape(body[0] if closes else content)
         if unfinished:
-            characters = (
-                char for char, spelled in ESCAPES.items() if spelled.encode().startswith(unfinished)
-            )
-            return any(self._admits(self._vocabulary.spell(text + char.encode())) for char in characters)
-        return self._admits(self._vocabulary.spell(text) + [self._vocabulary.tokenizer.eos_token] * closes)
+            return any(self._admits(text + char.encode()) for char in _completions(unfinished))
+        return self._admits(text, closes)
 
     def narrow(self, mask: Mask) -> Mask:
         """Plain tokens mean the same inside and outside the string. The rest are tried one by one."""
@@ -64,7 +68,11 @@ class RawText:
             narrowed[token] = self.allows(self._vocabulary.pieces[token])
         return narrowed
 
-    def _admits(self, tokens: list[int]) -> bool:
+    def _admits(self, text: bytes, and_ends: bool = False) -> bool:
         if self._matcher.is_stopped():
-            return self._matcher.is_accepting() and all(t in self._vocabulary.end_tokens for t in tokens)
+            return self._matcher.is_accepting() and not text
+        tokenizer, tokens = self._vocabulary.tokenizer, self._vocabulary.spell(text)
+        if tokenizer.decode_bytes(tokens) != text:
+            return False  # some vocabularies lack some bytes
+        tokens += [tokenizer.eos_token] * and_ends
         return self._matcher.validate_tokens(tokens) == len(tokens)

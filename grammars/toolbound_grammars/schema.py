@@ -14,6 +14,7 @@ from referencing import Specification
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012, lookup_recursive_ref, specification_with
 
+from toolbound_grammars import deadline
 from toolbound_grammars.errors import SchemaError
 from toolbound_grammars.patterns import Pattern
 
@@ -134,6 +135,7 @@ class _Reader:
         scope = tuple(dict.fromkeys(reversed([uri for uri, _ in resolver.dynamic_scope()])))
         key = (id(source), scope, describes)
         if key not in self._read:
+            deadline.check()
             self._read[key] = schema = Schema()
             schema.path, schema.describes = path, describes
             for keyword, value in source.items():

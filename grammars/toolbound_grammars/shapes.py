@@ -66,14 +66,15 @@ class Place:
 
     def __init__(self, shapes: "Shapes", schemas: Conjunction) -> None:
         self._shapes, self.schemas = shapes, schemas
+        self.alternatives = shapes.logic.alternatives(schemas)
+        self._own_shapes: list[Shape] | None = None
 
-    @cached_property
-    def alternatives(self) -> list[Conjunction]:
-        return self._shapes.logic.alternatives(self.schemas)
-
-    @cached_property
+    @property
     def shapes(self) -> list[Shape]:
-        return self._shapes.of(self)
+        """Lazy, because schemas recur. Python 3.11's cached_property would lock out all other requests."""
+        if self._own_shapes is None:
+            self._own_shapes = self._shapes.of(self)
+        return self._own_shapes
 
     @cached_property
     def judged_late(self) -> bool:
@@ -128,7 +129,8 @@ class Shapes:
 
     def place(self, schemas: Iterable[Schema]) -> Place:
         distinct = tuple(dict.fromkeys(schema for schema in schemas if schema))
-        return self._places.setdefault(frozenset(distinct), Place(self, distinct))
+        key = frozenset(distinct)
+        return self._places.get(key) or self._places.setdefault(key, Place(self, distinct))
 
     def of(self, place: Place) -> list[Shape]:
         self._count += len(place.alternatives)

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from llguidance import LLMatcher
 
+from toolbound_grammars import deadline
 from toolbound_grammars.patterns import Pattern, any_character, quoted
 from toolbound_grammars.vocabulary import byte_vocabulary
 
@@ -100,6 +101,7 @@ class Text:
 @lru_cache(maxsize=1024)
 def _has_text(expression: str) -> bool | None:
     """Whether any string matches; None if that is too costly for llguidance to work out."""
+    deadline.check()
     name = "text" if expression.startswith("%") else "TEXT"
     matcher = LLMatcher(
         byte_vocabulary().tokenizer, f'start: "!" | {name}\n{name}: {expression}', log_level=0

@@ -1,9 +1,7 @@
 """The last word on a value: jsonschema, with decimal arithmetic, ECMA-262 patterns and a time limit."""
 
 import string
-import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextvars import ContextVar
 from fractions import Fraction
 from typing import Any
 from urllib.parse import quote
@@ -11,13 +9,13 @@ from urllib.parse import quote
 from jsonschema import Draft202012Validator, FormatChecker, ValidationError, validators
 from jsonschema.exceptions import best_match
 
+from toolbound_grammars import deadline
 from toolbound_grammars.errors import Violation
 from toolbound_grammars.patterns import Pattern
 from toolbound_grammars.schema import NOTHING, Json, Schema, identity, pointer_step
 
 SECONDS_PER_CHECK = 1.0
 Errors = Iterator[ValidationError]
-_deadline: ContextVar[float] = ContextVar("deadline")
 
 
 def exact(number: float) -> Fraction:
@@ -30,8 +28,7 @@ def _timed(keyword: str) -> Callable[..., Any]:
     stock = Draft202012Validator.VALIDATORS[keyword]
 
     def check(*arguments: Any) -> Any:
-        if time.monotonic() > _deadline.get():
-            raise TimeoutError
+        deadline.check()
         return stock(*arguments)
 
     return check
@@ -143,11 +140,10 @@ _VALIDATOR = validators.extend(  # type: ignore[no-untyped-call]
 
 def find_violation(schemas: Iterable[Schema], value: Json) -> Violation | None:
     """The most telling reason why a value does not meet all the schemas. Raises TimeoutError."""
-    _deadline.set(time.monotonic() + SECONDS_PER_CHECK)
-    for schema in schemas:
-        if first := next(_VALIDATOR.descend(value, schema), None):
-            error = best_match([first])
-            return Violation(
-                str(error.validator), error.message[-300:], "".join(map(pointer_step, error.absolute_path))
-            )
-    return None
+    with deadline.limit(SECONDS_PER_CHECK):
+        first = next((error for schema in schemas for error in _VALIDATOR.descend(value, schema)), None)
+    if first is None:
+        return None
+    error = best_match([first])
+    path = "".join(map(pointer_step, error.absolute_path))
+    return Violation(str(error.validator), error.message[-300:], path)

@@ -5,7 +5,15 @@ from typing import Annotated, Any, Literal, Self
 
 from outlines.types import CFG, Choice, Regex, at_least
 from outlines.types.dsl import Term
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from toolbound.chat.request import Message, Request, RequestError, Tool, ToolCall, ToolChoice
 from toolbound.engine.sampler import Sampling
@@ -212,7 +220,9 @@ class ChatRequest(_Wire):
     min_p: float | None = Field(None, ge=0, le=1)
     presence_penalty: float | None = Field(None, ge=-2, le=2)
     frequency_penalty: float | None = Field(None, ge=-2, le=2)
-    repetition_penalty: float | None = Field(None, ge=0.01, le=100)
+    repetition_penalty: float | None = Field(
+        None, ge=0.01, le=100, validation_alias=AliasChoices("repetition_penalty", "repeat_penalty")
+    )
     seed: int | None = None
     logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] = {}
 

@@ -17,7 +17,8 @@ class ApiError(Exception):
         }
 
     def response(self) -> JSONResponse:
-        return JSONResponse(self.body, self.status)
+        # uvicorn drops the connection after an unhandled error, so a client must not reuse it.
+        return JSONResponse(self.body, self.status, {"Connection": "close"} if self.status >= 500 else None)
 
 
 def as_api_error(error: Exception) -> ApiError:

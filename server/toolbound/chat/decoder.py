@@ -44,7 +44,8 @@ class Decoder:
         self.logprobs: dict[int, Logprob] = {}
         """By the token's index in the reply."""
         self._queued: deque[int] = deque()
-        self._number_ends = b""
+        self._value_ends = b""
+        self._respelled: set[bytes] = set()
 
     def resume(self, text: bytes) -> None:
         """Starts from text that the client already has."""
@@ -88,6 +89,11 @@ class Decoder:
         if forced and not constraint.is_near_bound:
             return forced[0]
         logits = self._sampler.adjusted(self._logits(), constraint.tokens)
+        frame = constraint.position.frame
+        if frame and frame.kind is Kind.BARE and constraint.text == self._value_ends:
+            return self._pick_allowed(
+                logits, int(logits.argmax())
+            )  # a number that we wrote only needs ending
         recovery.hurry(logits)
         avoided = recovery.avoided()
         if avoided is not None:
@@ -131,7 +137,7 @@ class Decoder:
         """Finds out what the model meant by a token that the grammar refuses. True if that was acted on."""
         constraint, piece = self.constraint, self._vocabulary.pieces[wanted]
         frame = constraint.position.frame
-        if frame is None or constraint.text == self._number_ends:
+        if frame is None:
             return False
         if number := self._number_with(piece):
             return self._hear_number(number, wanted)
@@ -170,17 +176,20 @@ class Decoder:
         text = text.rstrip(b".eE+-") if text[frame.start :] != b"-" else text + b"1"
         if violation := constraint.objection(text[len(constraint.text) :] + b" "):
             return violation.starts[0] == frame.start and self._resolve(violation, text)
+        if text in self._respelled:
+            return False  # the grammar did not take the plain spelling either
+        self._respelled.add(text)
         try:
             number = spelling(json.loads(text[frame.start :])).encode()
         except ValueError:
             return False
         constraint.rewind(min(frame.start, len(constraint.text)))
-        self._write_number(text[: frame.start] + number)
+        self._write_value(text[: frame.start] + number)
         return True
 
-    def _write_number(self, text: bytes) -> None:
+    def _write_value(self, text: bytes) -> None:
         self._queued.extend(self._vocabulary.spell(text[len(self.constraint.text) :]))
-        self._number_ends = text
+        self._value_ends = text
 
     def _cut_by_pattern(self, wanted: int, chosen: int) -> Violation | None:
         """A pattern or format that steers a value is welcome; one that ends it early is not."""
@@ -208,7 +217,7 @@ class Decoder:
             return False
         replacement = self.recovery.from_bound(violation)
         if replacement:
-            self._write_number(text[: violation.starts[0]] + replacement)
+            self._write_value(text[: violation.starts[0]] + replacement)
         return replacement is not None
 
     def _record_logprobs(self, token: int) -> None:
@@ -223,7 +232,7 @@ class Decoder:
 
 
 def _is_bound(violation: Violation) -> bool:
-    return violation.nearest is not None or violation.keyword in ("maxLength", "maxItems")
+    return violation.nearest is not None or violation.keyword in ("maxLength", "maxItems", "contains")
 
 
 def _escaped(piece: bytes) -> bytes | None:

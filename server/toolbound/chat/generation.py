@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from toolbound.chat import history
 from toolbound.chat.decoder import Decoder
 from toolbound.chat.drafts import HitRates, Lookahead
 from toolbound.chat.events import Adjustment, Done, Ending, Event
@@ -11,7 +12,7 @@ from toolbound.chat.guesses import Guesser
 from toolbound.chat.output import Output
 from toolbound.chat.prompt import Prompter
 from toolbound.chat.recovery import GiveUpCalls, Recovery
-from toolbound.chat.request import ContextOverflow, Message, Request
+from toolbound.chat.request import ContextOverflow, Message, Request, ToolCall
 from toolbound.engine.sampler import Sampler, Sampling
 from toolbound.engine.scheduler import Closed, Engine, Sequence
 from toolbound_grammars import Constraint, ReplyFormat, Violation, Vocabulary
@@ -43,6 +44,7 @@ class Generation:
         self._lookahead = Lookahead(plan.engine, self.sequence, Guesser(plan.request), plan.hit_rates)
         self._sampler, self._output = Sampler(plan.sampling, index), Output(plan.request.stop)
         self._adjustments: dict[Adjustment, None] = {}
+        self._has_called = False
         self._decoder = self._new_decoder(plan.reply)
 
     def cancel(self) -> None:
@@ -63,26 +65,38 @@ class Generation:
         output, ending = self._output, None
         while ending is None:
             position, ending = self._advance()
-            yield from output.events(self._decoder, position, is_last=ending is not None)
+            for event in output.events(self._decoder, position, is_last=ending is not None):
+                if not (isinstance(event, ToolCall) and self._is_echo(event)):
+                    self._has_called |= isinstance(event, ToolCall)
+                    yield event
             if output.stop_string is not None:
                 ending = Ending.STOP_STRING
         self._lookahead.learn(self._decoder.constraint.text)
         yield self._done(ending, output.stop_string or "")
 
+    def _is_echo(self, call: ToolCall) -> bool:
+        """A model that was never trained on results tends to answer one with the same call, without end."""
+        reply = self._plan.reply
+        if reply.must_call or (reply.dialect and reply.dialect.in_template):
+            return False
+        return history.signature(call) in history.just_answered(self._plan.request.messages)
+
     def _advance(self) -> tuple[Position, Ending | None]:
         constraint = self._decoder.constraint
+        if self.sequence.closed:
+            raise Closed
         if not constraint.is_complete and (limit := self._limit_reached()):
             return constraint.parser.cut(constraint.position, constraint.text), limit
         try:
             last = self._decoder.step()
-            if last and last.phase is Phase.FRAME and not last.calls and not last.content_end:
-                raise GiveUpCalls  # an empty list of calls, and the user is still owed an answer
+            if last and last.phase is Phase.FRAME and not self._has_called and not last.content_end:
+                raise GiveUpCalls  # the list of calls was empty, and the user is still owed an answer
         except GiveUpCalls:
             self._answer_without_tools()
             last = None
         if last is None:
             return self._decoder.constraint.position, None
-        return last, Ending.CALLED if last.calls else Ending.ANSWERED
+        return last, Ending.CALLED if self._has_called else Ending.ANSWERED
 
     def _limit_reached(self) -> Ending | None:
         written, most = len(self._decoder.constraint.tokens), self._request.max_tokens

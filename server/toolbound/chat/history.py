@@ -1,9 +1,9 @@
 """Puts a conversation into the shape that chat templates accept, with nothing lost."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any
 
 from outlines.types import CFG, JsonSchema, Regex
@@ -11,6 +11,7 @@ from outlines.types import CFG, JsonSchema, Regex
 from toolbound.chat.request import Message, RequestError, Tool, ToolCall
 from toolbound.chat.template import Template
 from toolbound_grammars.reply import TEXT_INPUT, TEXT_PARAMETERS
+from toolbound_grammars.schema import identity
 from toolbound_grammars.strings import to_json
 
 Json = Any
@@ -30,10 +31,8 @@ Give each parameter the correct type. When no call is needed, leave the list of 
 {{"name": "first_function", "arguments": {{"parameter1": "value1", "parameter2": "value2"}}}},
 ... (further calls if needed)
 ]</tool_call>"""
-_RESULT = "The call to {name} returned:\n{result}"
-_AFTER_RESULTS = (
-    "Now answer my question in plain words from this, or make another call if you still need one."
-)
+_RESULT = "{name} returned:\n{result}"
+_AFTER_RESULTS = "Using this result, write a plain-text reply for the user."
 
 
 def render(
@@ -49,7 +48,17 @@ def render(
         definitions = []
     names = {call.id: call.name for turn in turns for call in turn.calls}
     shaped = [_shaped(turn, names) for turn in _merged(turns, template.has_system_role)]
-    return template.render(escape(shaped), escape(definitions) or None)
+    return template.render(escape(shaped), escape(definitions))
+
+
+def just_answered(messages: Sequence[Message]) -> set[tuple[str, Hashable]]:
+    """The names and arguments of the calls whose results end the conversation."""
+    ids = {result.call_id for result in takewhile(lambda m: m.role == "tool", reversed(messages))}
+    return {signature(call) for message in messages for call in message.calls if call.id in ids}
+
+
+def signature(call: ToolCall) -> tuple[str, Hashable]:
+    return call.name, identity(_arguments(call))
 
 
 def _definition(tool: Tool) -> Json:

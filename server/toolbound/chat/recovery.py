@@ -78,7 +78,7 @@ class Recovery:
         if violation.nearest and tries <= _TRIES_WITHIN_BOUND:
             constraint.rewind(min(start, len(constraint.text)))
             return violation.nearest
-        if violation.keyword == "maxItems" or tries > _TRIES_WITHIN_BOUND:
+        if violation.keyword in ("maxItems", "contains") or tries > _TRIES_WITHIN_BOUND:
             return None
         self._hurry = (start, _CLOSING_BIAS * (tries - 1))
         self._rule_out(start)

@@ -15,7 +15,8 @@ from toolbound.chat.template import Template
 from toolbound.engine.llama import Model
 from toolbound.engine.sampler import Sampling
 from toolbound.engine.scheduler import Engine
-from toolbound_grammars import Callee, ReplyFormat, SchemaError, Vocabulary, compile_format
+from toolbound_grammars import Callee, ReplyFormat, SchemaError, Vocabulary, compile_format, deadline
+from toolbound_grammars.formats import COMPILE_SECONDS
 
 
 class Service:
@@ -35,7 +36,8 @@ class Service:
                 f"Token {unknown[0]} is not among the model's {self.vocabulary.size}.", "logit_bias"
             )
         try:
-            reply = self._reply_format(request)
+            with deadline.limit(COMPILE_SECONDS):  # for all the tools together
+                reply = self._reply_format(request)
             reply.matcher(self.vocabulary)
         except SchemaError as error:
             is_answer = error.tool is None and request.answer is not None

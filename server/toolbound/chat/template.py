@@ -14,6 +14,7 @@ from toolbound.errors import SetupError
 from toolbound_grammars import DIALECTS, FALLBACK, Dialect
 
 Json = Any
+_GREETING = {"role": "user", "content": "Hello"}
 
 
 class _GenerationBlocks(Extension):
@@ -50,17 +51,23 @@ class Template:
         }
         try:
             self._template = environment.from_string(source, variables)
-            self.render([{"role": "user", "content": "Hello"}])
+            # Most templates expect None for no tools; those written only for tools loop over it.
+            self._no_tools: list[Json] | None = None
+            if not self._try([_GREETING]):
+                self._no_tools = []
+                self.render([_GREETING])
         except (TemplateError, RequestError) as error:
             raise SetupError(f"The chat template does not work: {error}") from None
         self.dialect = self._probe()
         self.has_system_role = "probe_rule" in self._try(
-            [{"role": "system", "content": "probe_rule"}, {"role": "user", "content": "Hello"}]
+            [{"role": "system", "content": "probe_rule"}, _GREETING]
         )
 
     def render(self, messages: list[Json], tools: list[Json] | None = None) -> str:
         try:
-            return self._template.render(messages=messages, tools=tools, add_generation_prompt=True)
+            return self._template.render(
+                messages=messages, tools=tools or self._no_tools, add_generation_prompt=True
+            )
         except Exception as error:  # a template is a program, and can fail in any way
             raise RequestError(
                 f"The model's chat template refused the conversation: {error}", "messages"
@@ -74,7 +81,8 @@ class Template:
 
     def _probe(self) -> Dialect:
         """The dialect whose writer agrees with the template on a call, if tools and results show too."""
-        parameters = {"type": "object", "properties": {"n": {"type": "integer", "description": "A number."}}}
+        # A type list and no description, because a template that fails on those cannot carry real tools.
+        parameters = {"type": "object", "properties": {"n": {"type": ["integer", "null"]}}}
         tool = {"name": "probe_tool", "description": "probe_purpose", "parameters": parameters}
         call = {
             "id": "call00001",
@@ -82,7 +90,7 @@ class Template:
             "function": {"name": "probe_tool", "arguments": {"n": 1}},
         }
         messages = [
-            {"role": "user", "content": "Hello"},
+            _GREETING,
             {"role": "assistant", "content": "", "tool_calls": [call]},
             {"role": "tool", "tool_call_id": "call00001", "name": "probe_tool", "content": "probe_result"},
         ]
