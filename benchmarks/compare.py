@@ -22,6 +22,7 @@ from toolbound.engine.machine import usable_cores
 from toolbound.models.store import resolve
 
 Json = Any
+OWN_CASES = Path(__file__).with_name("cases.jsonl")
 CORES = usable_cores()
 CARD_REPOSITORY = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
@@ -102,7 +103,7 @@ def main(
     llama_server: Annotated[Path, typer.Option(exists=True, help="The llama-server program.")],
     cases: Annotated[
         Path, typer.Option(exists=True, help="One JSON object a line, with `messages` and `tools`.")
-    ] = Path(__file__).with_name("cases.jsonl"),
+    ] = OWN_CASES,
     model: str = "smollm2-1.7b-instruct",
     skip: Annotated[int, typer.Option(help="Cases to pass over first.")] = 0,
     limit: int = 60,

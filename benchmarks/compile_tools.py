@@ -34,11 +34,12 @@ def main(
     functions = [tool["function"] for tool in json.loads(tools.read_bytes())]
     vocabulary = Vocabulary(Model(resolve(model, home).path).tokenizer)
     for copies in (1, 10):
-        for label in ("new", "repeated"):
-            times = [milliseconds(functions, vocabulary, f"{copies} {run}", copies) for run in range(3)]
-            print(
-                f"{copies * len(functions)} tools, {label}: first {times[0]:.0f} ms, median {statistics.median(times):.0f} ms"
-            )
+        runs = [
+            [milliseconds(functions, vocabulary, f"{copies} {run}", copies) for _ in range(2)]
+            for run in range(5)
+        ]
+        new, repeated = map(statistics.median, zip(*runs, strict=True))
+        print(f"{copies * len(functions)} tools: {new:.0f} ms new, {repeated:.0f} ms repeated (medians of 5)")
 
 
 if __name__ == "__main__":

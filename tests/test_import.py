@@ -20,7 +20,10 @@ from toolbound.models.tokenizer_import import _PRE_TOKENIZERS
 
 # From what llama.cpp's convert_hf_to_gguf.py (--outtype bf16) makes of SmolLM2-135M-Instruct.
 CONVERTER_DIGEST = "b34b285fa96a6f41641bce0f7fc9212e6ef52032da09a2d8769fe86a4d80ae7b"
-CONVERTER_TEXT = "A fox is a small, agile, and highly intelligent mammal native to many parts of the world. Foxes are members"
+CONVERTER_TEXT = (
+    "A fox is a small, agile, and highly intelligent mammal native to many parts of the world. "
+    "Foxes are members"
+)
 CONVERTER_ROPE = [1.0, 1.0, 1.392729, 2.218815, 3.785808, 7.464552, 8.0]  # with LLAMA3_ROPE
 PROMPT = "<|im_start|>user\nWhat is a fox?<|im_end|>\n<|im_start|>assistant\n"
 LLAMA3_ROPE = {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4}

@@ -1,4 +1,4 @@
-"""Whatever the logits say, nothing invalid is finished. The decoder is the real one; only the model is not."""
+"""Whatever the logits say, nothing invalid is finished. All is real here but the model."""
 
 import json
 import random

@@ -1,6 +1,5 @@
 """Outlines terms, compiled. A term is the one way in which a constraint enters."""
 
-import hashlib
 import json
 import re
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from outlines.types.dsl import Term, python_types_to_terms, to_regex
 
 from toolbound_grammars import deadline
 from toolbound_grammars.errors import SchemaError
-from toolbound_grammars.json_grammar import JsonGrammar
+from toolbound_grammars.json_grammar import JsonGrammar, fingerprint
 from toolbound_grammars.patterns import Pattern, raw
 from toolbound_grammars.schema import NOTHING, Json, Schema, read_schema
 from toolbound_grammars.shapes import Place, Shapes
@@ -38,7 +37,7 @@ class JsonFormat:
     """Everything that the client's schema asserts, for the final validation."""
     root: Place
     rule: str
-    rules: str
+    rules: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +74,7 @@ def _json_format(source: str, arguments: bool) -> JsonFormat:
                 raise SchemaError("a tool's arguments must be an object", "#/type")
             schema = Schema(type=["object"], allOf=[schema])
         root = Shapes(schema, closed=arguments).root
-        grammar = JsonGrammar(root, "v" + hashlib.sha256(f"{arguments}{source}".encode()).hexdigest()[:12])
+        grammar = JsonGrammar(root, fingerprint(f"{arguments}{source}"))
     except RecursionError:
         raise SchemaError("the schema is nested too deeply", "#") from None
     except TimeoutError:

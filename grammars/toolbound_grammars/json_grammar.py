@@ -1,8 +1,9 @@
 """Writes the Lark rules for a schema's values: the first layer of the guarantee."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 
 from toolbound_grammars import deadline
 from toolbound_grammars.errors import Unsatisfiable
@@ -21,6 +22,16 @@ def spelling(value: Json) -> str:
     return plain(exact(value)) if type(value) is float else to_json(value)
 
 
+def fingerprint(text: str) -> str:
+    """A Lark rule name that no other text has."""
+    return "r" + hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+
+
+@lru_cache(maxsize=4096)
+def _scalar_lark(shape: Number | Text) -> str | None:
+    return shape.lark()
+
+
 def _repeat(expression: str, least: int, most: int | None) -> str:
     least = min(max(least, 0), _MOST_COUNTED)
     if most is None or most > _MOST_COUNTED:
@@ -37,13 +48,12 @@ def _inner_places(shape: Shape) -> list[Place]:
 
 
 class JsonGrammar:
-    """`rules` define `start_rule`. All names begin with `prefix`, so that several grammars can be joined."""
+    """`rules` define `start_rule`. Grammars with different prefixes can be joined, each rule once."""
 
     def __init__(self, root: Place, prefix: str) -> None:
         self._prefix = prefix
         self._names: dict[object, str] = {}
         self._lines: list[str] = []
-        self._scalar_lark = cache(lambda shape: shape.lark())
         self._possible: set[Place] = set()
         places = self._reachable(root)
         # The least fixed point, so that a recursion with no way out counts as impossible.
@@ -51,12 +61,18 @@ class JsonGrammar:
             pass
         if root not in self._possible:
             raise Unsatisfiable("no value can satisfy the schema", self._culprit(root, set()))
+        with_rules = []
         for place in filter(self._possible.__contains__, places):
+            if len(place.shapes) == 1 and not isinstance(place.shapes[0], Array | Object):
+                self._names[place] = self._expression(place.shapes[0])  # a rule fewer to compile
+            else:
+                with_rules.append(place)
+        for place in with_rules:
             ways = dict.fromkeys(
                 self._expression(shape) for shape in place.shapes if self._is_possible(shape)
             )
             self._lines.append(f"{self._name(place)}: {' | '.join(ways)}")
-        self.start_rule, self.rules = self._name(root), "\n".join(self._lines)
+        self.start_rule, self.rules = self._name(root), tuple(dict.fromkeys(self._lines))
 
     @staticmethod
     def _reachable(root: Place) -> list[Place]:
@@ -76,7 +92,7 @@ class JsonGrammar:
 
     def _is_possible(self, shape: Shape) -> bool:
         if isinstance(shape, Number | Text):
-            return self._scalar_lark(shape) is not None
+            return _scalar_lark(shape) is not None
         if isinstance(shape, Array):
             most = self._most_items(shape)
             fits = most is None or max(shape.least, shape.wanted_count) <= most
@@ -106,11 +122,15 @@ class JsonGrammar:
         return self._names.setdefault(key, f"{self._prefix}_{len(self._names)}")
 
     def _scalar(self, expression: str) -> str:
-        is_new = expression not in self._names
-        name = self._name(expression) if expression.startswith("%") else self._name(expression).upper()
-        if is_new:
-            self._lines.append(f"{name}: {expression}")
+        """Named by its content, so that all the tools of a request share one definition."""
+        name = fingerprint(expression) if expression.startswith("%") else fingerprint(expression).upper()
+        self._lines.append(f"{name}: {expression}")
         return name
+
+    def _member(self, key: str, place: Place) -> str:
+        member = f'{key} ": " {self._name(place)}'
+        self._lines.append(f"{fingerprint(member)}: {member}")
+        return fingerprint(member)
 
     def _expression(self, shape: Shape) -> str:
         if isinstance(shape, Literals):
@@ -119,7 +139,9 @@ class JsonGrammar:
             return self._array(shape)
         if isinstance(shape, Object):
             return self._object(shape)
-        return self._scalar(self._scalar_lark(shape))
+        expression = _scalar_lark(shape)
+        assert expression
+        return self._scalar(expression)
 
     def _most_items(self, array: Array) -> int | None:
         limits = [] if array.most is None else [array.most]
@@ -180,7 +202,7 @@ class JsonGrammar:
                         not_matching=names.not_matching + not_matching,
                         other_than=(*names.other_than, *shape.members),
                     )
-                    if expression := self._scalar_lark(narrowed):
+                    if expression := _scalar_lark(narrowed):
                         yield expression, place
 
     def _object(self, shape: Object) -> str:
@@ -190,12 +212,10 @@ class JsonGrammar:
         optional = [
             k for k, place in shape.members.items() if k not in shape.required and place in self._possible
         ]
-        members = [
-            f'{literal(to_json(k))} ": " {self._name(shape.members[k])}' for k in shape.required + optional
-        ]
+        members = [self._member(literal(to_json(k)), shape.members[k]) for k in shape.required + optional]
         tracked = members[:MOST_ORDERED_KEYS]
         loose = members[MOST_ORDERED_KEYS:]
-        loose += [f'{self._scalar(key)} ": " {self._name(place)}' for key, place in self._unlisted(shape)]
+        loose += [self._member(self._scalar(key), place) for key, place in self._unlisted(shape)]
         ways = ['"{" "}"'] * (not shape.required and not shape.least)
         name, free = self._name(shape), self._name((shape, "free"))
         if loose:

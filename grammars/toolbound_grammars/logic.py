@@ -138,6 +138,8 @@ def _all_of(factors: Iterable[list[Conjunction]]) -> list[Conjunction]:
 
 
 def _both(left: list[Conjunction], right: list[Conjunction]) -> list[Conjunction]:
+    if left == [()]:
+        return right
     deadline.check()
     if len(left) * len(right) > max(MOST_ALTERNATIVES, len(left), len(right)):
         right = [(LOOSENED,)]

@@ -102,7 +102,8 @@ def _lark(reply: ReplyFormat, vocabulary: Vocabulary) -> str:
             # A model may spell the marker out even where it has a token for it.
             lines.append(f"lead[lazy]: /(?s:.)*/ {literal(marker)}")
             ways += ["lead calls"] + [f"TEXT? {opening} calls"] * (marker.encode() in vocabulary.special)
-    return "\n".join([f"start: {' | '.join(ways)}", *lines, *dict.fromkeys(each.rules for each in formats)])
+    lines += dict.fromkeys(rule for each in formats for rule in each.rules)
+    return "\n".join([f"start: {' | '.join(ways)}", *lines])
 
 
 def _call_rules(reply: ReplyFormat, dialect: Dialect, vocabulary: Vocabulary) -> list[str]:

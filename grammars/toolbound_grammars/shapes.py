@@ -123,13 +123,15 @@ class Shapes:
 
     def __init__(self, root: Schema, closed: bool) -> None:
         self.logic, self._closed = Logic(), closed
-        self._places: dict[frozenset[Schema], Place] = {}
+        self._places: dict[frozenset[Schema | str], Place] = {}
         self._count = 0
         self.root = Place(self, (root,))
 
     def place(self, schemas: Iterable[Schema]) -> Place:
         distinct = tuple(dict.fromkeys(schema for schema in schemas if schema))
-        key = frozenset(distinct)
+        # Most places only name a type, and can then be one.
+        is_bare = len(distinct) == 1 and distinct[0].keys() == {"type"}
+        key = frozenset(distinct[0]["type"] if is_bare else distinct)
         return self._places.get(key) or self._places.setdefault(key, Place(self, distinct))
 
     def of(self, place: Place) -> list[Shape]:
