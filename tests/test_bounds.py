@@ -70,6 +70,8 @@ def test_a_valid_value_arrives_as_it_was_meant(server, schema, wanted, expected)
     ("schema", "wanted"),
     [
         ({"type": "string", "maxLength": 12}, "by the fireplace"),
+        ({"type": ["string", "null"], "maxLength": 12}, "by the fireplace"),
+        ({"anyOf": [{"type": "string", "maxLength": 6}, {"const": "anywhere"}]}, "by the fireplace"),
         ({"type": "string", "pattern": r"^\d{4}$"}, "123456"),
         ({"type": "string", "pattern": "^[a-z]{1,7}$"}, "fireplaces"),
     ],
@@ -81,10 +83,18 @@ def test_a_string_is_never_the_wanted_one_cut_short(server, schema, wanted):
     assert [path for path, _ in adjusted(choice)] == ["/v"]
 
 
-def test_a_list_that_is_too_long_is_named(server):
-    choice = wanting(server, {"type": "array", "items": {"type": "string"}, "maxItems": 2}, '["a", "b", "c"]')
-    assert len(value_of(choice)) == 2 and adjusted(choice) == [("/v", "maxItems")]
-    assert "at most 2 items" in server.prompts[-1]
+@pytest.mark.parametrize(
+    ("schema", "wanted", "keyword"),
+    [
+        ({"type": "array", "items": {"type": "string"}, "maxItems": 2}, '["a", "b", "c"]', "maxItems"),
+        ({"type": "array", "prefixItems": [{}, {}], "items": False}, "[true, true, true]", "maxItems"),
+        ({"type": "object", "maxProperties": 2}, '{"a": 1, "b": 2, "c": 3}', "maxProperties"),
+    ],
+)
+def test_a_container_that_is_too_long_is_named(server, schema, wanted, keyword):
+    choice = wanting(server, schema, wanted)
+    assert len(value_of(choice)) == 2 and adjusted(choice) == [("/v", keyword)]
+    assert "at most 2 " in server.prompts[-1]
 
 
 @pytest.mark.parametrize("choice", ["auto", "required"])

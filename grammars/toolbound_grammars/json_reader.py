@@ -120,6 +120,8 @@ def _step(frame: Frame, text: bytes, offset: int) -> tuple[Frame | Finished, int
         return _close(frame, text, offset + 1), offset + 1
     if frame.kind is Kind.ARRAY:
         return _await_item(frame), offset + (byte == b",")
+    if byte == b"," and frame.shapes and not any(_has_room(shape, frame.size) for shape in frame.shapes):
+        raise frame.violation("maxProperties", f"it may have at most {frame.size} properties")
     if byte == b'"':
         return Frame(Kind.KEY, offset, (), frame, frame.depth + 1), offset + 1
     return frame, offset + 1
@@ -139,20 +141,27 @@ def _open(frame: Frame, byte: bytes, offset: int) -> tuple[Frame, int]:
     ), offset + 1
 
 
+def _has_room(container: Shape, size: int) -> bool:
+    return not isinstance(container, Array | Object) or container.most is None or size < container.most
+
+
 def _await_item(array: Frame) -> Frame:
-    shapes = [shape for shape in array.shapes if isinstance(shape, Array)]
-    roomy = tuple(shape for shape in shapes if shape.most is None or array.size < shape.most)
-    if shapes and not roomy:
+    roomy = tuple(
+        shape for shape in array.shapes if isinstance(shape, Array) and _has_room(shape, array.size)
+    )
+    if array.shapes and not roomy:
         raise array.violation("maxItems", f"it may have at most {array.size} items")
     places = tuple(dict.fromkeys(shape.item(array.size) for shape in roomy))
     return Frame(Kind.AWAITED, array.start, places, array._replace(shapes=roomy), array.depth + 1)
 
 
 def _check_length(frame: Frame, content: bytes) -> None:
-    limits = [shape.most for shape in frame.candidates() if isinstance(shape, Text)]
-    if limits and None not in limits and len(content) > (most := max(limit or 0 for limit in limits)):
-        is_only_limit = not any(isinstance(shape, Literals) for shape in frame.candidates())
-        if is_only_limit and len(_ONE_CHARACTER.findall(content)) > most:
+    shapes = frame.candidates()
+    limits = [math.inf if shape.most is None else shape.most for shape in shapes if isinstance(shape, Text)]
+    if limits and len(content) > max(limits):
+        constants = (value for shape in shapes if isinstance(shape, Literals) for value in shape.values)
+        most = max(limits + [len(value) for value in constants if isinstance(value, str)])
+        if len(_ONE_CHARACTER.findall(content)) > most:
             raise frame.violation("maxLength", f"it may have at most {most} characters")
 
 
@@ -240,11 +249,8 @@ def _neighbours(shapes: list[Shape], value: Json) -> Iterator[str]:
 
 def is_near_bound(frame: Frame) -> bool:
     """Whether the grammar might be about to end or bend a value against the model's will."""
-    for outer in frame.outwards():
-        if any(
-            isinstance(shape, Array) and shape.most and outer.size + 1 >= shape.most for shape in outer.shapes
-        ):
-            return True
+    if not all(_has_room(shape, outer.size + 1) for outer in frame.outwards() for shape in outer.shapes):
+        return True
     shapes = frame.candidates() if frame.kind is not Kind.OBJECT else []
     if frame.kind is Kind.STRING:
         return any(

@@ -18,7 +18,7 @@ MOST_SHAPES = 20_000
 MOST_ORDERED_KEYS = 64  # llguidance's rule parameter has 64 bits
 # Keywords that can fail, or call for a fresh value, after all the members of a container have passed.
 _JUDGED_LATE = {"not", "oneOf", "if", "contains", "unevaluatedItems", "unevaluatedProperties"}
-_JUDGED_LATE |= {"minProperties", "maxProperties", "maxItems"}
+_JUDGED_LATE |= {"minProperties", "maxProperties"}
 
 
 @dataclass(eq=False)
@@ -83,7 +83,9 @@ class Place:
             for each in self.alternatives
             for schema in each
         ) or any(
-            isinstance(shape, Object) and len(shape.required) > MOST_ORDERED_KEYS for shape in self.shapes
+            (isinstance(shape, Object) and len(shape.required) > MOST_ORDERED_KEYS)
+            or (isinstance(shape, Array) and shape.most is not None)
+            for shape in self.shapes
         )
 
     def violation(self, value: Json) -> Violation | None:
@@ -196,6 +198,8 @@ class Shapes:
         array = Array(
             prefix, self.place(rest), *_counts(schemas, "Items"), any(_values(schemas, "uniqueItems"))
         )
+        if NOTHING in rest:
+            array.most = listed if array.most is None else min(array.most, listed)
         asking = [schema for schema in schemas if "contains" in schema and schema.get("minContains", 1)]
         if asking and not prefix:
             array.wanted = self.place([*rest, asking[0]["contains"]])

@@ -9,7 +9,7 @@ import numpy as np
 
 from toolbound.chat.drafts import Lookahead
 from toolbound.chat.events import Logprob
-from toolbound.chat.recovery import Recovery
+from toolbound.chat.recovery import CONTAINER_BOUNDS, Recovery
 from toolbound.engine.llama import Logits
 from toolbound.engine.sampler import Sampler, log_probabilities
 from toolbound_grammars import Constraint, Violation
@@ -232,7 +232,7 @@ class Decoder:
 
 
 def _is_bound(violation: Violation) -> bool:
-    return violation.nearest is not None or violation.keyword in ("maxLength", "maxItems", "contains")
+    return violation.nearest is not None or violation.keyword in ("maxLength", *CONTAINER_BOUNDS)
 
 
 def _escaped(piece: bytes) -> bytes | None:

@@ -12,6 +12,7 @@ from toolbound_grammars import Constraint, Violation
 from toolbound_grammars.json_reader import Kind
 from toolbound_grammars.vocabulary import Mask
 
+CONTAINER_BOUNDS = ("maxItems", "maxProperties", "contains")
 MOST_STEPS_BACK = 48
 _TRIES_PER_VALUE = 6
 _TRIES_WITHIN_BOUND = 4
@@ -78,7 +79,7 @@ class Recovery:
         if violation.nearest and tries <= _TRIES_WITHIN_BOUND:
             constraint.rewind(min(start, len(constraint.text)))
             return violation.nearest
-        if violation.keyword in ("maxItems", "contains") or tries > _TRIES_WITHIN_BOUND:
+        if violation.keyword in CONTAINER_BOUNDS or tries > _TRIES_WITHIN_BOUND:
             return None
         self._hurry = (start, _CLOSING_BIAS * (tries - 1))
         self._rule_out(start)

@@ -26,9 +26,9 @@ class Sampler:
     def __init__(self, settings: Sampling, stream: int = 0) -> None:
         """Samplers with one seed and different streams choose independently."""
         self._settings = settings
-        self._random = np.random.default_rng(
-            None if settings.seed is None else [settings.seed % 2**64, stream]
-        )
+        # Retries may raise the temperature, and a greedy request must stay repeatable even so.
+        seed = 0 if settings.seed is None and not settings.temperature else settings.seed
+        self._random = np.random.default_rng(None if seed is None else [seed % 2**64, stream])
         self.temperature = settings.temperature
 
     def adjusted(self, logits: Logits, written: Sequence[int]) -> Logits:
