@@ -13,6 +13,10 @@ import typer
 Json = Any
 
 
+def describes_object(schema: Json) -> bool:
+    return "object" in schema["type"] if "type" in schema else "properties" in schema
+
+
 def outcome(client: httpx.Client, schema: Json, seed: int) -> tuple[str, str]:
     body = {
         "messages": [{"role": "user", "content": "Call fill with a small example."}],
@@ -43,10 +47,10 @@ def outcome(client: httpx.Client, schema: Json, seed: int) -> tuple[str, str]:
 def main(
     schemas: Annotated[Path, typer.Argument(help="One JSON object a line, with `id` and `schema`.")],
     url: str = "http://127.0.0.1:8000/v1",
-    clients: int = 4,
+    clients: int = 1,
 ) -> None:
     cases = [json.loads(line) for line in schemas.read_bytes().splitlines() if line.strip()]
-    cases = [case for case in cases if case["schema"].get("type") == "object"]
+    cases = [case for case in cases if describes_object(case["schema"])]
     counts: Counter[str] = Counter()
     with (
         httpx.Client(base_url=url, timeout=3600, trust_env=False) as client,

@@ -165,7 +165,7 @@ def test_cached_logits_agree_with_fresh_ones(small_model, can_rewind):
         for tokens, logits in seen:
             fresh.cut(0, 0)
             [expected] = fresh.evaluate([llama.Span(0, 0, tokens, 2)])
-            assert np.abs(np.array(logits) - expected).mean() < 0.35
+            assert np.abs(np.array(logits) - expected).mean() < 0.2
 
 
 def test_common_length():

@@ -25,6 +25,15 @@ _OPPOSITE_BOUNDS = {
     "exclusiveMaximum": "minimum",
 }
 _COUNTED = {"Length": "string", "Items": "array", "Properties": "object"}
+_MOST_RIVALS = 8
+_DEPENDENT_ON_ANOTHER = {"then", "else", "minContains", "maxContains"}
+_ONLY_ABOUT = {
+    "multipleOf": "number",
+    "format": "string",
+    **dict.fromkeys(["items", "prefixItems", "unevaluatedItems", "uniqueItems", "contains"], "array"),
+    **dict.fromkeys(["additionalProperties", "patternProperties", "unevaluatedProperties"], "object"),
+    **dict.fromkeys(["propertyNames", "dependentRequired", "dependentSchemas"], "object"),
+}
 
 
 def types_of(schemas: Iterable[Schema]) -> frozenset[str]:
@@ -88,11 +97,17 @@ class Logic:
         return found if len(found) <= MOST_ALTERNATIVES**2 else [(LOOSENED,)]
 
     def _one_of(self, branches: list[Schema]) -> list[Conjunction]:
+        """Each branch, with the negation of its rivals where that is small."""
         # Negating whole object descriptions would multiply the grammar for branches that seldom overlap.
-        small = [i for i, branch in enumerate(branches) if branch.keys() <= {"required", "type"}][:8]
-        others = {i: Schema({"not": branches[i]}) for i in small}
+        rivals = {
+            index: Schema({"not": branch})
+            for index, branch in enumerate(branches[:_MOST_RIVALS])
+            if branch.keys() <= {"required", "type"}
+            or not (branches[4:] or branch.keys() & {"properties", "allOf"})
+        }
         return self._any_of(
-            [branch, *(others[j] for j in others if j != i)] for i, branch in enumerate(branches)
+            [branch, *(rivals[j] for j in rivals if j != i and types_of([branch, branches[j]]))]
+            for i, branch in enumerate(branches)
         )
 
     def _negation(self, schema: Schema) -> Schema:
@@ -129,7 +144,9 @@ class Logic:
             return [self._negation(member) for member in value]
         if keyword == "anyOf":
             return [Schema(allOf=[self._negation(member) for member in value])]
-        return [ANY]
+        if keyword in _DEPENDENT_ON_ANOTHER:
+            return []
+        return [Schema(type=[_ONLY_ABOUT[keyword]])] if keyword in _ONLY_ABOUT else [ANY]
 
 
 def _all_of(factors: Iterable[list[Conjunction]]) -> list[Conjunction]:
