@@ -6,7 +6,7 @@ import jsonschema
 import openai
 import pytest
 
-from support import adjusted, calls_of, named, tool, with_schema
+from support import adjusted, calls_of, named, tool
 
 
 def wanting(server, schema, text, **options):
@@ -73,6 +73,7 @@ def test_a_valid_value_arrives_as_it_was_meant(server, schema, wanted, expected)
         ({"type": ["string", "null"], "maxLength": 12}, "by the fireplace"),
         ({"anyOf": [{"type": "string", "maxLength": 6}, {"const": "anywhere"}]}, "by the fireplace"),
         ({"type": "string", "pattern": r"^\d{4}$"}, "123456"),
+        ({"type": "string", "pattern": r"^\d{2}$"}, "12 345"),
         ({"type": "string", "pattern": "^[a-z]{1,7}$"}, "fireplaces"),
     ],
 )
@@ -141,6 +142,23 @@ def test_a_number_is_not_extended_because_a_key_is_missing(server):
     assert calls_of(server.ask("Do it.", tools=tools, tool_choice=named("act")))[0][1]["a"] == 5
 
 
+def test_an_unlucky_sample_does_not_end_a_number_that_the_model_goes_on_with(server):
+    server.script(server.write(("act", '{"v": 250}')))
+    scripted, junk = (
+        server.steer,
+        server.service.vocabulary.where(lambda piece: piece.isalpha() and len(piece) > 1),
+    )
+
+    def steer(prompt, reply, logits):
+        scripted(prompt, reply, logits)
+        if reply.endswith(b'"v": 25'):
+            logits[junk] = logits.max() - 1
+
+    server.steer = steer
+    tools = [tool("act", v={"type": "integer"})]
+    assert value_of(server.ask("Do it.", tools=tools, tool_choice=named("act"), temperature=1)) == 250
+
+
 def test_keys_in_another_order_lose_no_optional_value(server):
     server.script(server.write(("act", '{"c": 3, "b": 2, "a": 1}')))
     tools = [tool("act", required=["c"], **{key: {"type": "integer"} for key in "abc"})]
@@ -180,15 +198,10 @@ def test_stepping_back_converges_at_temperature_0(server, schema, wanted):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_running_out_of_tries_is_an_error_and_never_a_call(server, stream):
-    never = {
-        "type": "object",
-        "properties": {
-            "v": {"oneOf": [{"type": "boolean", "maxLength": 1}, {"type": "boolean", "maxLength": 2}]}
-        },
-        "required": ["v"],
-    }
-    with pytest.raises(openai.APIError, match="the call to act breaks oneOf at /v") as caught:
-        server.ask("Do it.", tools=[with_schema(never)], tool_choice="required", stream=stream)
+    # Nothing shows beforehand that these two rule each other out.
+    never = tool("act", v={"type": "integer", "multipleOf": 2, "not": {"multipleOf": 2}})
+    with pytest.raises(openai.APIError, match=r"the call to act breaks (not|multipleOf) at /v") as caught:
+        server.ask("Do it.", tools=[never], tool_choice="required", stream=stream)
     assert caught.value.code == "schema_enforcement_failed"
 
 

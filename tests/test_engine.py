@@ -16,6 +16,7 @@ from toolbound.engine.cache import common_length
 from toolbound.engine.pass_cost import PassCost
 from toolbound.engine.sampler import Sampler, Sampling
 from toolbound.engine.scheduler import Engine, Sequence
+from toolbound.models.importer import Checkpoint, import_safetensors
 from toolbound.serve import Options
 
 TRIP = tool(
@@ -133,11 +134,19 @@ def test_an_engine_failure_reaches_clients_and_health(small_model):
         assert httpx.get(f"{server.url}/health").status_code == 503
 
 
+@pytest.fixture(scope="module")
+def unquantized(checkpoint, tmp_path_factory):
+    """Quantized kernels round activations, which moves logits by more than a misplaced token might."""
+    path = tmp_path_factory.mktemp("unquantized") / "model.gguf"
+    import_safetensors(Checkpoint(checkpoint, "test", "F16"), path)
+    return path
+
+
 @pytest.mark.parametrize("can_rewind", [True, False])
-def test_cached_logits_agree_with_fresh_ones(small_model, can_rewind):
+def test_cached_logits_agree_with_fresh_ones(unquantized, can_rewind):
     """Random walks that extend, cut and share prefixes, on several threads, in a cache too small for all."""
     with (
-        closing(llama.Model(small_model.path)) as model,
+        closing(llama.Model(unquantized)) as model,
         closing(llama.Context(model, 256, 3, 2)) as context,
         closing(llama.Context(model, 256, 1, 2)) as fresh,
     ):
@@ -165,7 +174,7 @@ def test_cached_logits_agree_with_fresh_ones(small_model, can_rewind):
         for tokens, logits in seen:
             fresh.cut(0, 0)
             [expected] = fresh.evaluate([llama.Span(0, 0, tokens, 2)])
-            assert np.abs(np.array(logits) - expected).mean() < 0.2
+            assert np.abs(np.array(logits) - expected).mean() < 0.04
 
 
 def test_common_length():

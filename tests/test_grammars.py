@@ -131,6 +131,8 @@ def test_the_grammar_alone_gets_number_ranges_exactly_right():
             {f"k{n}": n for n in reversed(range(70))},
             {f"k{n}": n for n in range(69)},
         ),
+        ({"oneOf": [{"const": n, "title": "A"} for n in range(3000)]}, 2999, 3000),
+        ({"properties": {f"k{n}": {"type": "null"} for n in range(3000)}}, {"k2999": None}, {"k2999": 1}),
         ({"additionalProperties": {"type": "integer"}}, {f"k{n}": n for n in range(400)}, {"k": "v"}),
     ],
 )

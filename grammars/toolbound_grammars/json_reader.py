@@ -270,9 +270,7 @@ def settled(frame: Frame, end: int) -> int:
         if each.kind is Kind.AWAITED:
             continue
         in_unique = each.parent and any(isinstance(s, Array) and s.unique for s in each.parent.shapes)
-        is_plain = each.kind is not Kind.STRING or all(
-            shape == Text() for shape in each.candidates() if isinstance(shape, Text)
-        )
+        is_plain = each.kind is not Kind.STRING or Text() in each.candidates()
         if (
             in_unique
             or not is_plain

@@ -141,6 +141,8 @@ class Shapes:
         if self._count > MOST_SHAPES:
             raise SchemaError(f"the schema unfolds into more than {MOST_SHAPES} shapes", "#")
         shapes = [shape for schemas in place.alternatives for shape in self._of_conjunction(schemas, place)]
+        if constants := [value for shape in shapes if isinstance(shape, Literals) for value in shape.values]:
+            shapes = [Literals(constants), *(shape for shape in shapes if not isinstance(shape, Literals))]
         objects = [shape for shape in shapes if isinstance(shape, Object)]
         if 1 < len(objects) <= MOST_ORDERED_KEYS:
             self._lend_keys(objects)
@@ -148,7 +150,9 @@ class Shapes:
 
     def _of_conjunction(self, schemas: Conjunction, place: Place) -> Iterator[Shape]:
         if enums := _values(schemas, "enum"):
-            values = [value for value in min(enums, key=len).values() if not find_violation(schemas, value)]
+            # Holding each branch's constants to a long list of branches would take quadratic time.
+            short = [s for s in schemas if len(s.get("oneOf", ())) + len(s.get("anyOf", ())) <= 16]
+            values = [value for value in min(enums, key=len).values() if not find_violation(short, value)]
             if scalars := [value for value in values if not isinstance(value, list | dict)]:
                 yield Literals(scalars)
             for value in values:

@@ -15,6 +15,7 @@ _CHARACTER = (
     r'(?:[^"\\\x00-\x1f]|\\["\\\x2fbfnrt]'
     rf"|\\u(?:[0-9a-cA-Ce-fE-F]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}}|[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}))"
 )
+_MOST_EXCLUDED = 256  # further strings are left to the reader
 _LONGEST = 100_000  # a larger bound is left to the reader
 _LLGUIDANCE_FORMATS = {
     "date-time",
@@ -72,7 +73,8 @@ class Text:
         least, most = min(self.least, _LONGEST), self.most if (self.most or 0) <= _LONGEST else None
         repeat = f"{{{least},{'' if most is None else most}}}" if least or most is not None else "*"
         unpatterned = f'/"{_CHARACTER}{repeat}"/'
-        unwanted = "".join(f" & ~{literal(to_json(text))}" for text in self.other_than)
+        spelled = " | ".join(literal(to_json(text)) for text in self.other_than[:_MOST_EXCLUDED])
+        unwanted = f" & ~({spelled})" if spelled else ""
         if not self.is_patterned:
             return unpatterned + unwanted
         native = next((name for name in self.formats if name in _LLGUIDANCE_FORMATS), None)

@@ -35,12 +35,8 @@ class Decoder:
         top_logprobs: int | None,
     ) -> None:
         self.constraint, self.recovery, self._vocabulary = constraint, recovery, constraint.vocabulary
-        self._lookahead, self._sampler, self._prompt, self._top_logprobs = (
-            lookahead,
-            sampler,
-            prompt,
-            top_logprobs,
-        )
+        self._lookahead, self._sampler, self._prompt = lookahead, sampler, prompt
+        self._top_logprobs = top_logprobs
         self.logprobs: dict[int, Logprob] = {}
         """By the token's index in the reply."""
         self._queued: deque[int] = deque()
@@ -91,9 +87,7 @@ class Decoder:
         logits = self._sampler.adjusted(self._logits(), constraint.tokens)
         frame = constraint.position.frame
         if frame and frame.kind is Kind.BARE and constraint.text == self._value_ends:
-            return self._pick_allowed(
-                logits, int(logits.argmax())
-            )  # a number that we wrote only needs ending
+            return self._pick_allowed(logits, self._vocabulary.ending_number)  # we wrote it whole
         recovery.hurry(logits)
         avoided = recovery.avoided()
         if avoided is not None:
@@ -105,31 +99,26 @@ class Decoder:
             recovery.chose(favourite)
             if is_refused and self._hear_out(favourite):
                 return None
-            token = forced[0] if forced else self._pick_allowed(logits, favourite)
-            if (
-                is_refused
-                and (cut := self._cut_by_pattern(favourite, token))
-                and self._resolve(cut, constraint.text)
-            ):
+            token = forced[0] if forced else self._pick_allowed(logits, self._wanted_endings(favourite))
+            cut = self._cut_by_pattern(favourite, token) if is_refused else None
+            if cut and self._resolve(cut, constraint.text):
                 return None
         recovery.chose(None if forced else token)
         return forced[0] if forced else token
 
-    def _pick_allowed(self, logits: Logits, favourite: int) -> int:
+    def _pick_allowed(self, logits: Logits, preferred: Mask | None) -> int:
         mask = self.constraint.mask()
         if not mask.any():
             raise self.constraint.dead_end()
-        # A model that meant to end a value must not be made to go on with it: 5 would become 50.
-        endings = self._endings(favourite)
-        if endings is not None and (mask & endings).any():
-            mask &= endings
+        if preferred is not None and (mask & preferred).any():
+            mask &= preferred
         return self._sampler.pick(np.where(mask, logits, -np.inf))
 
-    def _endings(self, favourite: int) -> Mask | None:
-        """The tokens that end the open string or number, if that is what the model wants."""
+    def _wanted_endings(self, favourite: int) -> Mask | None:
+        """A model that means to end a value must not be made to go on with it: 5 would become 50."""
         frame, vocabulary = self.constraint.position.frame, self._vocabulary
         if frame and frame.kind is Kind.BARE:
-            return vocabulary.ending_number
+            return None if self._number_with(vocabulary.pieces[favourite]) else vocabulary.ending_number
         wants_out = vocabulary.ending_string[favourite] or favourite in vocabulary.end_tokens
         return vocabulary.ending_string if frame and frame.kind is Kind.STRING and wants_out else None
 
@@ -194,21 +183,15 @@ class Decoder:
     def _cut_by_pattern(self, wanted: int, chosen: int) -> Violation | None:
         """A pattern or format that steers a value is welcome; one that ends it early is not."""
         position, endings = self.constraint.position, self._vocabulary.ending_string
-        frame, piece = position.frame, self._vocabulary.pieces[wanted]
-        if not (
-            frame and frame.kind is Kind.STRING and endings[chosen] and not endings[wanted] and piece.strip()
-        ):
+        frame, goes_on = position.frame, self._vocabulary.pieces[wanted] and not endings[wanted]
+        if not (frame and frame.kind is Kind.STRING and goes_on and endings[chosen]):
             return None
         shape = next((s for s in frame.candidates() if isinstance(s, Text) and s.is_patterned), None)
         if shape is None:
             return None
-        rules = [f"the pattern {pattern.source}" for pattern in shape.matching] + [
-            f"the format {f}" for f in shape.formats
-        ]
-        violation = frame.violation(
-            "pattern" if shape.matching else "format",
-            f"it is too long for {' and '.join(rules) or 'its schema'}",
-        )
+        keyword = "pattern" if shape.matching else "format"
+        rule = " and ".join([pattern.source for pattern in shape.matching] or shape.formats)
+        violation = frame.violation(keyword, f"it is too long for the {keyword} {rule}")
         violation.tool = position.callee.name if position.callee else None
         return violation
 
@@ -226,9 +209,8 @@ class Decoder:
         values, pieces = log_probabilities(self._logits()), self._vocabulary.pieces
         best = np.argpartition(-values, self._top_logprobs)[: self._top_logprobs]
         alternatives = tuple(Logprob(pieces[t], float(values[t])) for t in best[np.argsort(-values[best])])
-        self.logprobs[len(self.constraint.tokens)] = Logprob(
-            pieces[token], float(values[token]), alternatives
-        )
+        index = len(self.constraint.tokens)
+        self.logprobs[index] = Logprob(pieces[token], float(values[token]), alternatives)
 
 
 def _is_bound(violation: Violation) -> bool:

@@ -36,11 +36,8 @@ def _remaining(guesses: list[Guess], written: bytes) -> list[Guess]:
         return []
     for index, guess in enumerate(guesses):
         if len(written) < len(guess.text):
-            kind = guess.kind and written and (guess.kind, "begun")
-            return [
-                guess._replace(kind=kind or guess.kind, text=guess.text[len(written) :]),
-                *guesses[index + 1 :],
-            ]
+            kind = (guess.kind, "begun") if written and guess.kind else guess.kind
+            return [Guess(kind, guess.text[len(written) :], guess.choices), *guesses[index + 1 :]]
         written = written[len(guess.text) :]
     return []
 
@@ -94,21 +91,17 @@ class Guesser:
         if called:
             opening = Guess("another", (dialect.call_close + dialect.separator + dialect.call_open).encode())
         else:
-            kind = ("call", self._request.messages[-1].role, reply.must_call)
-            opening = Guess(kind, (dialect.section_open + dialect.call_open).encode(), choices=4)
-        written = constraint.text[position.calls_end + len(opening.text) :]
-        names = [
-            n
-            for n in self._likely_tools
-            if n in reply.by_name and n.encode()[: len(written)] == written[: len(n.encode())]
-        ]
-        if name := min(names, key=called.__contains__, default=None):
-            head = name + dialect.name_close
-            guess = (
-                Guess(("name", min(len(names), 4), bool(called)), head.encode())
-                if names[1:]
-                else _certain(head)
+            text = dialect.section_open + dialect.call_open
+            opening = Guess(
+                ("call", self._request.messages[-1].role, reply.must_call), text.encode(), choices=4
             )
+        written = constraint.text[position.calls_end + len(opening.text) :]
+        names = [name for name in self._likely_tools if name in reply.by_name]
+        names = [name for name in names if (name + dialect.name_close).encode().startswith(written)]
+        if name := min(names, key=called.__contains__, default=None):
+            kind = ("name", min(len(names), 4), bool(called))
+            head = name + dialect.name_close
+            guess = Guess(kind, head.encode()) if names[1:] else _certain(head)
             yield [opening, guess, *_opening(reply.by_name[name].arguments.root)]
 
     def _in_value(self, constraint: Constraint, frame: Frame) -> Iterator[list[Guess]]:
@@ -120,11 +113,10 @@ class Guesser:
                     yield chain
                     return
         elif frame.kind is Kind.AWAITED and frame.places:
-            lead = b": " if frame.parent and frame.parent.kind is Kind.OBJECT else b" " * text.endswith(b",")
-            yield _remaining(
-                [Guess(None, lead, 0), *_opening(frame.places[0])],
-                text[frame.start :] if lead == b": " else b"",
-            )
+            if frame.parent and frame.parent.kind is Kind.OBJECT:
+                yield _remaining([_certain(": "), *_opening(frame.places[0])], text[frame.start :])
+            else:
+                yield [_certain(" " * text.endswith(b",")), *_opening(frame.places[0])]
         elif frame.kind in (Kind.STRING, Kind.BARE):
             is_string = frame.kind is Kind.STRING
             if content := text[frame.start + is_string :]:
@@ -149,12 +141,8 @@ class Guesser:
             return [], "unseen"
         rest = self._conversation[at + len(needle) : at + len(needle) + 8 * _LONGEST_COPY]
         if not is_string:
-            digits = re.match(rb"\d*(?:\.\d+)?", rest)
-            return (
-                ([Guess("digits", digits[0], len(digits[0]))], "digit")
-                if digits and digits[0]
-                else ([], "other")
-            )
+            digits = re.split(rb"[^\d.]|\.(?!\d)", rest, maxsplit=1)[0]
+            return ([Guess("digits", digits, len(digits))], "digit") if digits else ([], "other")
         guesses, matched = [], len(needle)
         for unit in _COPY_UNIT.findall(rest)[:_LONGEST_COPY]:
             guesses.append(Guess(("copy", min(matched // 16, 3), _sort_of(unit)), unit))

@@ -42,7 +42,6 @@ class Sequence:
         self._engine = engine
         self.cached: int | None = None
         """How many tokens of its first step came from the cache."""
-        self.passes = 0
         self.closed = False
         self.slot: int | None = None
         self.step: _Step | None = None
@@ -52,7 +51,6 @@ class Sequence:
         """The logits after each of the last `outputs` tokens. Only what differs from before is evaluated."""
         step = _Step(tokens, outputs)
         self._engine.submit(self, step)
-        self.passes += 1
         return step.result.result()
 
     def close(self) -> None:
