@@ -4,6 +4,7 @@ import json
 import re
 from typing import Literal
 
+import openai
 import pydantic
 import pytest
 
@@ -93,6 +94,13 @@ def test_a_stream_is_live_and_takes_nothing_back(server):
     assert "".join(deltas) == server.ask("Go.", **options).message.content
     answer = json.loads("".join(deltas))
     assert answer["tags"] == ["a", "b"] and answer["n"] <= 100
+
+
+@pytest.mark.parametrize("start", ["", '"go"'])
+def test_a_grammar_that_cannot_be_finished_is_an_error_and_not_an_answer(server, start):
+    with pytest.raises(openai.BadRequestError) as caught:
+        server.ask("Go.", extra_body={"structured_outputs": {"grammar": f"start: {start} A\nA: /a/ & /b/"}})
+    assert caught.value.code == "schema_enforcement_failed"
 
 
 def test_a_cut_answer_says_so_and_is_not_closed(server):

@@ -16,6 +16,7 @@ class Vocabulary:
         self.tokenizer = tokenizer
         self.size = tokenizer.vocab_size
         self.end_tokens = frozenset(tokenizer.eos_tokens)
+        self._ends = np.isin(np.arange(self.size), tokenizer.eos_tokens)
         self.pieces = [b"" if t in self.end_tokens else tokenizer.decode_bytes([t]) for t in range(self.size)]
         """Each token's bytes. Special tokens are spelled out, except those that end a turn."""
         self.special = {piece: t for t, piece in enumerate(self.pieces) if tokenizer.is_special_token(t)}
@@ -34,7 +35,9 @@ class Vocabulary:
 
     def allowed_by(self, matcher: LLMatcher) -> Mask:
         bits = np.frombuffer(matcher.compute_bitmask(), np.uint8)
-        return np.unpackbits(bits, count=self.size, bitorder="little").view(bool)
+        mask = np.unpackbits(bits, count=self.size, bitorder="little").view(bool)
+        # A matcher that is stuck or has failed offers the end of the turn, which would pass for a finish.
+        return mask if not matcher.is_error() and matcher.is_accepting() else mask & ~self._ends
 
     @cached_property
     def ending_string(self) -> Mask:

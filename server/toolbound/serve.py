@@ -82,6 +82,8 @@ def serve(model: str | None, home: Path, host: str, port: int, options: Options)
         raise SetupError(
             f"Cannot listen on {host}:{port}: {error.strerror}. Try another --host or --port."
         ) from None
+    # asyncio skips this on a socket that it did not make, and small writes would then wait 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     # The engine thread needs the interpreter between llama.cpp calls, and cannot wait 5 ms each time.
     sys.setswitchinterval(0.0005)
     with listener, load(resolve(model, home), options) as service:
