@@ -337,7 +337,7 @@ def test_the_official_suite(shared):
                 continue
             count += len(results)
             wrong += [group["description"]] * results.count(False)
-    assert count > 1100
+    assert count == 1122
     assert wrong == ["schema that uses custom metaschema with with no validation vocabulary"]
 
 
