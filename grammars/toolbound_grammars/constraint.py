@@ -45,14 +45,14 @@ class Constraint:
 
     def mask(self) -> Mask:
         """The tokens that `allows` accepts; where text is forced, only the usual way to spell it."""
-        mask = self.vocabulary.allowed_by(self._matcher)
-        if len(self.text) < len(self._pinned):
-            first = self._pinned[len(self.text) : len(self.text) + 1]
+        if first := self._pinned[len(self.text) : len(self.text) + 1]:
             mask = self.vocabulary.where(lambda piece: piece.startswith(first))
-        elif raw_text := self._raw_text():
-            return raw_text.narrow(mask)
-        elif not (self.position.callee and self.position.callee.text):
-            return mask
+        else:
+            mask = self.vocabulary.allowed_by(self._matcher)
+            if raw_text := self._raw_text():
+                return raw_text.narrow(mask)
+            if not (self.position.callee and self.position.callee.text):
+                return mask
         for token in mask.nonzero()[0]:
             mask[token] = self.allows(int(token))
         return mask
@@ -92,10 +92,10 @@ class Constraint:
 
     def dead_end(self) -> Violation:
         """What to report when no token is allowed."""
-        frame, callee = self.position.frame, self.position.callee
+        frame = self.position.frame
         message = self._matcher.get_error().partition("\n")[0] or "nothing valid can follow what was written"
         violation = frame.violation("grammar", message) if frame else Violation("grammar", message)
-        violation.tool = callee.name if callee else None
+        violation.tool = self.position.tool
         return violation
 
     def rewind(self, offset: int) -> None:

@@ -40,6 +40,10 @@ class Position(NamedTuple):
     callee: Callee | None = None
     frame: Frame | None = None
 
+    @property
+    def tool(self) -> str | None:
+        return self.callee.name if self.callee else None
+
 
 def held_back(text: bytes, markers: Iterable[bytes]) -> int:
     """The length of the longest end of `text` that one of the markers begins with."""
@@ -126,7 +130,7 @@ class Parser:
         try:
             reached, offset = json_reader.read(position.frame, text, position.offset)
         except Violation as violation:
-            violation.tool = callee.name if callee else None
+            violation.tool = position.tool
             raise
         if not isinstance(reached, Finished):
             content_end = position.content_end if callee else json_reader.settled(reached, len(text))

@@ -192,7 +192,7 @@ class Decoder:
         keyword = "pattern" if shape.matching else "format"
         rule = " and ".join([pattern.source for pattern in shape.matching] or shape.formats)
         violation = frame.violation(keyword, f"it is too long for the {keyword} {rule}")
-        violation.tool = position.callee.name if position.callee else None
+        violation.tool = position.tool
         return violation
 
     def _resolve(self, violation: Violation, text: bytes) -> bool:
