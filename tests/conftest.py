@@ -8,13 +8,15 @@ from pathlib import Path
 import pytest
 from huggingface_hub import snapshot_download
 
-from support import HERMES_TEMPLATE, running
+from support import HERMES_TEMPLATE, SHARED, running
 from toolbound.cli import DEFAULT_HOME
 from toolbound.models.importer import Checkpoint, import_safetensors
 from toolbound.models.store import StoredModel, resolve
 from toolbound.serve import Options
 
 HOME = Path(os.environ.get("TOOLBOUND_HOME", DEFAULT_HOME))
+MARKERS = ["<tool_call>", "</tool_call>", "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>", '<|"|>']
+MARKERS += ["\uff5cDSML\uff5c", "<function", "</param>", "[TOOL_CALLS]", "<think>", "</think>", "<|channel|>"]
 
 
 @pytest.fixture(scope="session")
@@ -35,24 +37,34 @@ def _server(small_model):
 
 
 @pytest.fixture(scope="session")
-def _hermes_servers(small_model, checkpoint, tmp_path_factory):
-    """The hermes dialect, with its tags as plain text and, as in Qwen's vocabulary, as added tokens."""
-    folder = tmp_path_factory.mktemp("hermes")
+def tagged_model(checkpoint, tmp_path_factory):
+    """SmolLM2, with the markers of several families in place of special tokens that it does not use."""
+    folder = tmp_path_factory.mktemp("tagged")
     (folder / "model.safetensors").symlink_to(checkpoint / "model.safetensors")
     for name in ("config.json", "tokenizer_config.json"):
         shutil.copyfile(checkpoint / name, folder / name)
-    text = (checkpoint / "tokenizer.json").read_text(encoding="utf-8")
-    tokenizer = json.loads(text.replace("<repo_name>", "<tool_call>").replace("<reponame>", "</tool_call>"))
-    for token in tokenizer["added_tokens"][3:5]:
-        token["special"] = False
+    tokenizer = json.loads((checkpoint / "tokenizer.json").read_bytes())
+    for token, marker in zip(tokenizer["added_tokens"][3:], MARKERS, strict=True):
+        vocabulary = tokenizer["model"]["vocab"]
+        vocabulary[marker] = vocabulary.pop(token["content"])
+        token.update(content=marker, special="tool_call>" not in marker)  # as in Qwen's vocabulary
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     import_safetensors(Checkpoint(folder, "tagged", "Q8_0"), folder / "model.gguf")
+    return StoredModel("tagged", folder / "model.gguf")
+
+
+@pytest.fixture(scope="session")
+def _hermes_servers(small_model, tagged_model):
+    """The hermes dialect, with its tags as plain text and as added tokens."""
     options = Options(ctx=2048, chat_template=HERMES_TEMPLATE)
-    with (
-        running(small_model, options) as text,
-        running(StoredModel("tagged", folder / "model.gguf"), options) as tokens,
-    ):
+    with running(small_model, options) as text, running(tagged_model, options) as tokens:
         yield {"hermes-text": text, "hermes-tokens": tokens}
+
+
+@pytest.fixture(params=["hermes-text", "hermes-tokens"], ids=["text", "tokens"])
+def each_vocabulary(request, _hermes_servers):
+    yield _hermes_servers[request.param]
+    _hermes_servers[request.param].reset()
 
 
 @pytest.fixture
@@ -79,7 +91,6 @@ def capable():
 @pytest.fixture(scope="session")
 def shared():
     """Other people's test data, which is not part of this repository."""
-    folder = Path(os.environ.get("TOOLBOUND_TEST_DATA", Path(__file__).parents[2] / "shared"))
-    if not (folder / "data").is_dir():
+    if not (SHARED / "data").is_dir():
         pytest.skip("the outside test data is absent; TOOLBOUND_TEST_DATA names its folder")
-    return folder
+    return SHARED

@@ -1,10 +1,12 @@
 """A server in this process, reached through the official SDK, whose logits a test may steer."""
 
 import json
+import os
 import socket
 import threading
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import openai
@@ -13,9 +15,10 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from toolbound.api.app import create_app
 from toolbound.serve import load
+from toolbound_grammars import DIALECTS
 
 HERMES_TEMPLATE = Path(__file__).with_name("hermes.jinja")
-ASSISTANT = b"<|im_start|>assistant\n"
+SHARED = Path(os.environ.get("TOOLBOUND_TEST_DATA", Path(__file__).parents[2] / "shared"))
 
 
 def tool(name, description="", /, required=None, **properties):
@@ -62,31 +65,44 @@ class Server:
         self.passes, self.prompts, self.steer = [], [], None
         self.real_evaluate = self.evaluate = self.engine.context.evaluate
         self.engine.context.evaluate = self._observed
+        self._prompt_tokens, self._real_prompt = set(), service.prompter.prompt
+        service.prompter.prompt = self._noted_prompt
+
+    def _noted_prompt(self, *arguments, **options):
+        prompt = self._real_prompt(*arguments, **options)
+        self._prompt_tokens.add(tuple(prompt.tokens))
+        return prompt
 
     def _observed(self, spans):
         results = self.evaluate(spans)
         self.passes.append(spans)
         for span, rows in zip(spans, results, strict=True):
             tokens = self.engine.cache.tokens[span.slot] + list(span.tokens)
+            known = (len(each) for each in list(self._prompt_tokens) if tuple(tokens[: len(each)]) == each)
+            start, decode = max(known, default=0), self.service.vocabulary.tokenizer.decode_bytes
             for end, row in enumerate(rows, len(tokens) - len(rows) + 1):
-                text = self.service.vocabulary.tokenizer.decode_bytes(tokens[:end])
-                prompt, _, reply = text.rpartition(ASSISTANT)
+                prompt, reply = decode(tokens[:start]), decode(tokens[start:end])
                 self.prompts.append(prompt.decode(errors="replace"))
                 if self.steer:
                     self.steer(self.prompts[-1], reply, row)
         return results
 
-    def script(self, wanted):
+    def script(self, wanted, as_tokens=True):
         """Makes the model want to write this text, or `wanted(prompt)`, for as long as it is on that path."""
         vocabulary = self.service.vocabulary
 
         def steer(prompt, reply, logits):
             text = (wanted(prompt) if callable(wanted) else wanted).encode()
             if text.startswith(reply):
-                rest = vocabulary.tokenizer.tokenize_bytes(text[len(reply) :])
+                rest = vocabulary.tokenizer.tokenize_bytes(text[len(reply) :], parse_special=as_tokens)
                 logits[rest[0] if rest else 2] = logits.max() + 50
 
         self.steer = steer
+
+    def speak(self, name):
+        """As `--dialect` would have it, until the next reset."""
+        dialect = next(each for each in DIALECTS if each.name == name)
+        self.service.dialect = replace(dialect, in_template=False) if dialect.in_template else dialect
 
     def write(self, *calls):
         """Calls, given as names and JSON text, in the model's dialect."""
@@ -110,6 +126,8 @@ class Server:
         wait_until(lambda: self.engine.is_idle or self.engine.failure)
         assert self.engine.failure is None
         self.engine.cache.check()
+        self._prompt_tokens.clear()
+        self.service.dialect = self.service.prompter.habits.dialect
         self.passes, self.prompts, self.steer, self.evaluate = [], [], None, self.real_evaluate
 
 

@@ -1,7 +1,6 @@
 """Batching, prefix reuse, forced tokens, drafts and cancellation, on the real model."""
 
 import random
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -12,11 +11,10 @@ import pytest
 
 from support import calls_of, named, running, tool, wait_until
 from toolbound.engine import llama, machine
-from toolbound.engine.cache import common_length
 from toolbound.engine.pass_cost import PassCost
 from toolbound.engine.sampler import Sampler, Sampling
+from toolbound.engine.saved import common_length
 from toolbound.engine.scheduler import Engine, Sequence
-from toolbound.models.importer import Checkpoint, import_safetensors
 from toolbound.serve import Options
 
 TRIP = tool(
@@ -132,49 +130,6 @@ def test_an_engine_failure_reaches_clients_and_health(small_model):
         with pytest.raises(openai.APIError, match="server failed"):
             server.ask("Hi", stream=True)
         assert httpx.get(f"{server.url}/health").status_code == 503
-
-
-@pytest.fixture(scope="module")
-def unquantized(checkpoint, tmp_path_factory):
-    """Quantized kernels round activations, which moves logits by more than a misplaced token might."""
-    path = tmp_path_factory.mktemp("unquantized") / "model.gguf"
-    import_safetensors(Checkpoint(checkpoint, "test", "F16"), path)
-    return path
-
-
-@pytest.mark.parametrize("can_rewind", [True, False])
-def test_cached_logits_agree_with_fresh_ones(unquantized, can_rewind):
-    """Random walks that extend, cut and share prefixes, on several threads, in a cache too small for all."""
-    with (
-        closing(llama.Model(unquantized)) as model,
-        closing(llama.Context(model, 256, 3, 2)) as context,
-        closing(llama.Context(model, 256, 1, 2)) as fresh,
-    ):
-        if not can_rewind:  # as recurrent models behave
-            cut, context.can_rewind = context.cut, False
-            context.cut = lambda slot, length: not length and cut(slot, length)
-        text = model.tokenize("The quick brown fox jumps over the lazy dog, and then it runs far away. " * 9)
-        engine, seen, lock = Engine(context), [], threading.Lock()
-
-        def walk(seed):
-            chance, sequence, tokens = random.Random(seed), Sequence(engine), text[:30]
-            for _ in range(4):
-                start = chance.randrange(20)
-                tokens = tokens[: chance.randint(20, 80)] + text[start : start + chance.randint(1, 70)]
-                logits = sequence.logits(tokens, 2)
-                with lock:
-                    seen.append((tokens, logits))
-            sequence.close()
-
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(walk, range(4)))
-        wait_until(lambda: engine.is_idle)
-        engine.stop()
-        engine.cache.check()
-        for tokens, logits in seen:
-            fresh.cut(0, 0)
-            [expected] = fresh.evaluate([llama.Span(0, 0, tokens, 2)])
-            assert np.abs(np.array(logits) - expected).mean() < 0.04
 
 
 def test_common_length():

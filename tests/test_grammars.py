@@ -12,7 +12,6 @@ import pytest
 
 from schemas import random_schema, random_value
 from toolbound_grammars import (
-    DIALECTS,
     AnyDraft,
     Callee,
     Constraint,
@@ -24,7 +23,6 @@ from toolbound_grammars import (
     compile_format,
     validate,
 )
-from toolbound_grammars.parser import Parser, Position
 
 
 def is_valid(schema, value):
@@ -298,23 +296,6 @@ def test_python_types_enter_as_outlines_terms():
 
 def test_compiled_formats_are_reused():
     assert compile_format(AnyDraft({"type": "null"})) is compile_format(AnyDraft({"type": "null"}))
-
-
-@pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.name)
-def test_every_split_of_a_reply_parses_alike(dialect):
-    calls = [("f", r'{"s": "</tool_call> \" é\\", "n": [-1.5e3, true, {}]}'), ("f.g", "{}")]
-    callees = tuple(Callee.of(name, AnyDraft({"additionalProperties": True})) for name, _ in calls)
-    reply, text = ReplyFormat(dialect, callees), ("<to é \n" + dialect.write(calls)).encode()
-    assert grammar_takes(reply, text.decode())
-    parser, chance = Parser(reply), random.Random(0)
-    splits = [[cut] for cut in range(len(text))] + [
-        sorted(chance.sample(range(len(text)), 25)) for _ in range(50)
-    ]
-    for cuts in splits:
-        position = Position()
-        for cut in [*cuts, len(text)]:
-            position = parser.read(position, text[:cut])
-        assert (text[: position.content_end].decode(), list(position.calls)) == ("<to é", calls)
 
 
 def test_a_rewind_keeps_the_text_before_it():

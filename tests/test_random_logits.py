@@ -14,13 +14,18 @@ from toolbound.chat.generation import Generation
 from toolbound.chat.request import Message, Request, RequestError, Tool, ToolCall, ToolChoice
 from toolbound_grammars import AnyDraft
 
+ENCODINGS = ["fallback", "qwen-xml", "dsml", "minicpm5", "gemma4", "pythonic"]
 
-@pytest.mark.parametrize("seed", range(3))
-def test_no_finished_value_is_invalid(server, monkeypatch, seed):
+
+@pytest.mark.parametrize(("seed", "dialect"), list(enumerate(ENCODINGS)))
+def test_no_finished_value_is_invalid(server, monkeypatch, seed, dialect):
+    server.speak(dialect)
     chance, noise, endings = random.Random(seed), np.random.default_rng(seed), Counter()
     vocabulary = server.service.vocabulary
     short = vocabulary.where(lambda piece: len(piece) <= 2 and piece.isascii()) * np.float32(2)
-    closing = vocabulary.where(lambda piece: piece in (b'"', b"]", b"}", b",", b"")) * np.float32(1)
+    closing = vocabulary.where(lambda piece: piece in (b'"', b"]", b"}", b",", b"", b"'", b")")) * np.float32(
+        1
+    )
     monkeypatch.setattr(
         "toolbound.engine.scheduler.Sequence.logits",
         lambda _, __, outputs: [
@@ -29,7 +34,7 @@ def test_no_finished_value_is_invalid(server, monkeypatch, seed):
     )
     for number in range(80):
         schema, messages = random_schema(chance), (Message("user", "Go."),)
-        common = {"sampling": {"temperature": number % 3 / 2, "top_p": 1, "seed": seed}, "max_tokens": 90}
+        common = {"sampling": {"temperature": number % 3 / 2, "top_p": 1, "seed": seed}, "max_tokens": 140}
         if number % 2:
             request = Request(messages, answer=AnyDraft(schema), **common)
         else:

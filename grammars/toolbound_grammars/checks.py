@@ -3,11 +3,11 @@
 import json
 
 from toolbound_grammars.constraint import Constraint
-from toolbound_grammars.errors import Unsatisfiable, Violation
+from toolbound_grammars.errors import TOO_SLOW, Unsatisfiable, Violation
 from toolbound_grammars.formats import AnyDraft, JsonFormat, compile_format
-from toolbound_grammars.json_grammar import spelling
 from toolbound_grammars.reply import ReplyFormat
 from toolbound_grammars.schema import Json, read_schema
+from toolbound_grammars.syntax import JSON
 from toolbound_grammars.validation import find_violation
 from toolbound_grammars.vocabulary import byte_vocabulary
 
@@ -24,22 +24,14 @@ def admits(schema: Json, value: Json) -> bool:
         return False
     constraint = Constraint(ReplyFormat(answer=answer), byte_vocabulary())
     try:
-        for byte in _text(value).encode():
+        for byte in JSON.write(value).encode():
             if not constraint.allows(byte):
                 return False
             constraint.accept(byte)
         constraint.parser.finish(constraint.position, constraint.text)
     except (Violation, UnicodeEncodeError):
         return False
-    return constraint.is_complete or constraint.allows(byte_vocabulary().tokenizer.eos_token)
-
-
-def _text(value: Json) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{spelling(key)}: {_text(member)}" for key, member in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_text, value)) + "]"
-    return spelling(value)
+    return constraint.may_end
 
 
 def validate(schema: Json, value: Json) -> None:
@@ -53,7 +45,7 @@ def validate_text(json_format: JsonFormat, text: str, tool: str | None) -> None:
     try:
         violation = find_violation([json_format.schema], json.loads(text))
     except TimeoutError:
-        violation = Violation("timeout", "checking the value against the schema took too long")
+        violation = Violation("timeout", TOO_SLOW)
     if violation:
         violation.tool = tool
         raise violation

@@ -3,11 +3,14 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 
+from toolbound_grammars.bounds import bounds_numbers, bounds_strings, has_room
 from toolbound_grammars.errors import Violation
-from toolbound_grammars.json_reader import Kind, is_near_bound
 from toolbound_grammars.parser import Parser, Position
 from toolbound_grammars.raw_text import RawText
+from toolbound_grammars.reader import Kind
 from toolbound_grammars.reply import ReplyFormat
+from toolbound_grammars.shapes import Array
+from toolbound_grammars.syntax import Quote
 from toolbound_grammars.vocabulary import Mask, Vocabulary
 
 
@@ -15,18 +18,20 @@ class Constraint:
     def __init__(self, reply: ReplyFormat, vocabulary: Vocabulary) -> None:
         self.reply, self.vocabulary, self.parser = reply, vocabulary, Parser(reply)
         self._matcher = reply.matcher(vocabulary)
-        self._raw_texts: dict[str, RawText] = {}
+        self._raw_texts: dict[tuple[str, Quote], RawText] = {}
         self.tokens: list[int] = []
         self.text = b""
         self.ends = [0]
         """`ends[n]` is the length of the text of the first n tokens."""
-        self._positions = [Position()]
+        self.positions = [Position()]
+        """Likewise, the position after each number of tokens."""
+        self._unmatched: set[int] = set()
         self._pinned = b""
         self._forced: list[int] = []
 
     @property
     def position(self) -> Position:
-        return self._positions[-1]
+        return self.positions[-1]
 
     @property
     def is_complete(self) -> bool:
@@ -34,8 +39,21 @@ class Constraint:
         return self._matcher.is_stopped() and self._matcher.is_accepting()
 
     @property
+    def may_end(self) -> bool:
+        return self._matcher.is_accepting()
+
+    @property
     def is_near_bound(self) -> bool:
-        return bool(self.position.frame and is_near_bound(self.position.frame))
+        """Whether the grammar might be about to end or bend a value against the model's will."""
+        if not (frame := self.position.frame):
+            return False
+        if not all(has_room(shape, outer.size + 1) for outer in frame.outwards() for shape in outer.shapes):
+            return True
+        shapes = frame.candidates() if frame.kind is not Kind.OBJECT else []
+        if frame.kind is Kind.STRING:
+            return bounds_strings(shapes)
+        items = [inner for s in shapes if isinstance(s, Array) for inner in s.item(frame.size).shapes]
+        return bounds_numbers(shapes + items)
 
     def allows(self, token: int) -> bool:
         if self._matcher.validate_tokens([token]) != 1:
@@ -71,14 +89,35 @@ class Constraint:
     def accept(self, token: int) -> None:
         """Adds an allowed token. Raises Violation, and then stays where it was."""
         text = self.text + self.vocabulary.pieces[token]
-        position = self.parser.read(self.position, text)
+        try:
+            position = self.parser.read(self.position, text)
+        except ValueError:
+            raise self.dead_end() from None
         if not self._matcher.consume_token(token):
             raise Violation("grammar", self._matcher.get_error().partition("\n")[0])
         self._forced = self._forced[1:] if self._forced[:1] == [token] else []
+        self._append(token, position)
+
+    def _append(self, token: int, position: Position) -> None:
         self.tokens.append(token)
-        self.ends.append(len(text))
-        self._positions.append(position)
-        self.text = text
+        self.text += self.vocabulary.pieces[token]
+        self.ends.append(len(self.text))
+        self.positions.append(position)
+
+    def keep_in_string(self, count: int, token: int) -> bool:
+        """Makes all after the first `count` tokens, and `token`, the content of the raw string they stand in.
+
+        No grammar tells a closing tag in a value from the one that ends it, so the matcher is not shown it.
+        """
+        tokens, addition = [*self.tokens[count:], token], self.text[self.ends[count] :]
+        raw_text = self._raw_text(self.positions[count], self.text[: self.ends[count]])
+        if raw_text and not raw_text.goes_on_with(addition + self.vocabulary.pieces[token]):
+            return False
+        self.rewind(self.ends[count])
+        for each in tokens:
+            self._unmatched.add(len(self.tokens))
+            self._append(each, self.position._replace(offset=len(self.text + self.vocabulary.pieces[each])))
+        return True
 
     def objection(self, addition: bytes) -> Violation | None:
         """The rule that `addition` would break, if it is well-formed. The grammar is not asked."""
@@ -102,8 +141,10 @@ class Constraint:
         """Drops the tokens that reach past `offset`. The text up to it must be written again as it was."""
         keep = bisect_right(self.ends, offset) - 1
         self._pinned, self._forced = self.text[:offset], []
-        self._matcher.rollback(len(self.tokens) - keep)
-        del self.tokens[keep:], self.ends[keep + 1 :], self._positions[keep + 1 :]
+        dropped = set(range(keep, len(self.tokens)))
+        self._matcher.rollback(len(dropped - self._unmatched))
+        self._unmatched -= dropped
+        del self.tokens[keep:], self.ends[keep + 1 :], self.positions[keep + 1 :]
         self.text = self.text[: self.ends[-1]]
 
     def _keeps_pinned(self, piece: bytes) -> bool:
@@ -116,18 +157,21 @@ class Constraint:
         callee, frame = position.callee, position.frame
         if not (callee and callee.text and frame and frame.kind is Kind.STRING):
             return None
-        if callee.name not in self._raw_texts:
-            self._raw_texts[callee.name] = RawText(callee.text, self.vocabulary)
-        self._raw_texts[callee.name].move_to(text[frame.start + 1 :])
-        return self._raw_texts[callee.name]
+        key = (callee.name, frame.quote)
+        if key not in self._raw_texts:
+            self._raw_texts[key] = RawText(callee.text, self.vocabulary, frame.quote)
+        self._raw_texts[key].move_to(text[frame.mark :])
+        return self._raw_texts[key]
 
     def _suits_raw_text(self, piece: bytes) -> bool:
         if raw_text := self._raw_text():
             return raw_text.allows(piece)
         if self.position.callee and self.position.callee.text:
             # One token may open the string and go on into it.
-            for end in (index + 1 for index, byte in enumerate(piece) if byte == ord('"')):
-                text = self.text + piece[:end]
-                if raw_text := self._raw_text(self.parser.read(self.position, text), text):
-                    return raw_text.allows(piece[end:])
+            for end in range(1, len(piece) + 1):
+                position = self.parser.read(self.position, self.text + piece[:end])
+                if position.frame and position.frame.kind is Kind.STRING:
+                    text, start = self.text + piece, position.frame.mark
+                    raw_text = self._raw_text(position, text[:start])
+                    return not raw_text or raw_text.allows(text[start:])
         return True

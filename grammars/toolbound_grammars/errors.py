@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+TOO_SLOW = "checking the value against the schema took too long"
+
 
 class SchemaError(ValueError):
     """A schema or grammar that cannot be enforced. `path` points into it."""

@@ -13,10 +13,10 @@ from outlines.types.dsl import Term, python_types_to_terms, to_regex
 
 from toolbound_grammars import deadline
 from toolbound_grammars.errors import SchemaError
-from toolbound_grammars.json_grammar import JsonGrammar, fingerprint
 from toolbound_grammars.patterns import Pattern, raw
 from toolbound_grammars.schema import NOTHING, Json, Schema, read_schema
 from toolbound_grammars.shapes import Place, Shapes
+from toolbound_grammars.value_grammar import ValueGrammar, fingerprint
 from toolbound_grammars.vocabulary import byte_vocabulary
 
 COMPILE_SECONDS = 10.0
@@ -36,6 +36,7 @@ class JsonFormat:
     schema: Schema
     """Everything that the client's schema asserts, for the final validation."""
     root: Place
+    prefix: str
     rule: str
     rules: tuple[str, ...]
 
@@ -74,14 +75,15 @@ def _json_format(source: str, arguments: bool) -> JsonFormat:
                 raise SchemaError("a tool's arguments must be an object", "#/type")
             schema = Schema(type=["object"], allOf=[schema])
         root = Shapes(schema, closed=arguments).root
-        grammar = JsonGrammar(root, fingerprint(f"{arguments}{source}"))
+        prefix = fingerprint(f"{arguments}{source}")
+        grammar = ValueGrammar(root, prefix)
     except RecursionError:
         raise SchemaError("the schema is nested too deeply", "#") from None
     except TimeoutError:
         raise SchemaError("the schema takes too long to compile", "#") from None
     except UnicodeEncodeError:
         raise SchemaError("the schema holds half of a surrogate pair", "#") from None
-    return JsonFormat(schema, root, grammar.start_rule, grammar.rules)
+    return JsonFormat(schema, root, prefix, grammar.start_rule, grammar.rules)
 
 
 @lru_cache(maxsize=256)

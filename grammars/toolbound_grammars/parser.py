@@ -1,19 +1,21 @@
 """The one parser of replies. It is incremental, and any way of splitting the text gives the same result."""
 
 import re
-from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from toolbound_grammars import json_reader
-from toolbound_grammars.dialects import Dialect
+from toolbound_grammars import reader
+from toolbound_grammars.dialects import VARIABLES, Dialect
 from toolbound_grammars.errors import Violation
 from toolbound_grammars.formats import JsonFormat
-from toolbound_grammars.json_reader import Finished, Frame
+from toolbound_grammars.reader import Finished, Frame
 from toolbound_grammars.reply import Callee, ReplyFormat
+from toolbound_grammars.syntax import JSON, held_back, to_json
 
 
 class Phase(Enum):
+    START = auto()
+    """It is still open whether the reply begins with calls."""
     TEXT = auto()
     FRAME = auto()
     """Among the calls, outside their arguments."""
@@ -25,11 +27,11 @@ class Phase(Enum):
 class Call(NamedTuple):
     name: str
     arguments: str
-    """JSON text, as the model wrote it."""
+    """JSON text; as the model wrote it, if it wrote JSON."""
 
 
 class Position(NamedTuple):
-    phase: Phase = Phase.TEXT
+    phase: Phase = Phase.START
     offset: int = 0
     """How far the text was read."""
     content_end: int = 0
@@ -45,32 +47,44 @@ class Position(NamedTuple):
         return self.callee.name if self.callee else None
 
 
-def held_back(text: bytes, markers: Iterable[bytes]) -> int:
-    """The length of the longest end of `text` that one of the markers begins with."""
-    sizes = (
-        n
-        for marker in markers
-        for n in range(1, min(len(marker), len(text)) + 1)
-        if text.endswith(marker[:n])
+def _frame_pattern(texts: list[str]) -> str:
+    patterns = (re.sub("|".join(VARIABLES), lambda found: VARIABLES[found[0]], re.escape(t)) for t in texts)
+    return f"(?:{'|'.join(patterns)})"
+
+
+def _head_pattern(dialect: Dialect) -> re.Pattern[bytes]:
+    """From the start of the calls, or the end of the last one's arguments, to the next arguments."""
+    leads = [opening.lstrip() for opening, _ in dialect.heads] + [dialect.between or ""] * bool(
+        dialect.between
     )
-    return max(sizes, default=0)
+    ends = _frame_pattern(list(dialect.name_ends))
+    ends = ends if dialect.name_close else f"(?={ends})"
+    return re.compile(rf"\s*?{_frame_pattern(leads)}(.+?){ends}".encode())
 
 
 class Parser:
     """Expects text that the grammar admits. Raises Violation for what the grammar cannot see."""
 
     def __init__(self, reply: ReplyFormat) -> None:
-        self._reply = reply
-        self._markers = [marker.encode() for marker in reply.dialect.markers] if reply.dialect else []
+        self._reply, dialect = reply, reply.dialect
+        self._markup = [tag.encode() for tag in dialect.markup] if dialect else []
+        self._answer_open = reply.answer_open.encode()
+        self._openings: list[bytes] = []
+        """What shows, at the very start, that the reply is calls."""
+        if dialect:
+            self._head = _head_pattern(dialect)
+            for opening, _ in dialect.heads if reply.callees or not (reply.answer or dialect.marker) else ():
+                self._openings.append("".join(opening.partition(dialect.marker or opening)[:2]).encode())
 
     def read(self, position: Position, text: bytes) -> Position:
         while position.offset < len(text) and position.phase is not Phase.ANSWERED:
             phase = position.phase
-            if phase is Phase.TEXT:
-                position = self._answer(position, text) if self._reply.answer else self._text(position, text)
+            if phase is Phase.START:
+                position = self._start(position, text)
+            elif phase is Phase.TEXT:
+                position = self._text(position, text)
             elif phase is Phase.FRAME:
-                assert self._reply.dialect
-                position = self._call_head(position, text, self._reply.dialect)
+                position = self._call_head(position, text)
             else:
                 position = self._value(position, text)
             if position.phase is phase:
@@ -79,65 +93,73 @@ class Parser:
 
     def finish(self, position: Position, text: bytes) -> Position:
         """The model has ended its turn, so nothing more is held back."""
-        if position.phase is Phase.TEXT:
-            return position._replace(content_end=len(text))
+        if position.phase in (Phase.START, Phase.TEXT):
+            return position._replace(phase=Phase.TEXT, content_end=len(text))
         return self.read(position, text + b" ")  # only what follows it ends a number
 
     def cut(self, position: Position, text: bytes) -> Position:
         """A limit ended the reply. Whatever may be part of a call is left out."""
         if position.phase is Phase.VALUE and position.callee is None:
             return position._replace(content_end=len(text))
-        if position.phase is Phase.TEXT and not self._reply.must_call and not held_back(text, self._markers):
+        if position.phase is Phase.TEXT and not self._reply.must_call and not held_back(text, self._markup):
             return position._replace(content_end=len(text))
         return position
 
+    def _start(self, position: Position, text: bytes) -> Position:
+        """Beside a formatted answer, and where they have no marker, calls can only come first."""
+        if text.startswith(tuple(self._openings)):
+            return self._calls_begin(0, 0)
+        start = len(self._answer_open)
+        if len(text) < start or any(opening.startswith(text) for opening in self._openings):
+            return position
+        if isinstance(self._reply.answer, JsonFormat):
+            return Position(Phase.VALUE, start, start, frame=Frame.awaiting(self._reply.answer.root, start))
+        return Position(Phase.TEXT, start, start)
+
+    def _calls_begin(self, offset: int, content_end: int, is_marker: bool = True) -> Position:
+        if not (is_marker and self._reply.callees):
+            raise Violation("tool_choice", "call markup may not be written here", starts=(offset,))
+        return Position(Phase.FRAME, offset, content_end, calls_end=offset)
+
     def _text(self, position: Position, text: bytes) -> Position:
-        found = [(at, marker) for marker in self._markers if (at := text.find(marker, position.offset)) >= 0]
-        end = min(found)[0] if found else len(text) - held_back(text, self._markers)
+        markup = [] if self._reply.answer else self._markup
+        found = [(at, tag) for tag in markup if (at := text.find(tag, position.offset)) >= 0]
+        end = min(found)[0] if found else max(position.offset, len(text) - held_back(text, markup))
         # Blanks before a call belong to its frame.
         content_end = position.content_end + len(text[position.content_end : end].rstrip())
-        if not found:
-            return position._replace(offset=end, content_end=content_end if self._reply.callees else end)
-        if min(found)[1] != self._markers[0] or not self._reply.callees:
-            raise Violation("tool_choice", "call markup may not be written here", starts=(end,))
-        return Position(Phase.FRAME, end, content_end, calls_end=end)
+        if found:
+            return self._calls_begin(end, content_end, min(found)[1] == markup[0])
+        return position._replace(
+            offset=end, content_end=content_end if self._reply.callees and markup else end
+        )
 
-    def _answer(self, position: Position, text: bytes) -> Position:
-        """Beside a formatted answer, calls can only come first."""
-        if self._reply.callees:
-            if text.startswith(self._markers[0]):
-                return Position(Phase.FRAME)
-            if self._markers[0].startswith(text):
-                return position
-        if isinstance(self._reply.answer, JsonFormat):
-            return Position(Phase.VALUE, frame=Frame.awaiting(self._reply.answer.root, 0))
-        return position._replace(offset=len(text), content_end=len(text))
-
-    def _call_head(self, position: Position, text: bytes, dialect: Dialect) -> Position:
-        head = re.compile(f"{re.escape(dialect.call_open)}(.+?){re.escape(dialect.name_close)}".encode())
-        found = head.search(text, position.offset)
+    def _call_head(self, position: Position, text: bytes) -> Position:
+        found = self._head.match(text, position.offset)
         if not found:
             return position
         callee = self._reply.by_name.get(found[1].decode())
         if callee is None:
             raise ValueError("not the name of a tool")
-        frame = Frame.awaiting(callee.arguments.root, found.end())
+        assert self._reply.dialect
+        frame = Frame.awaiting(callee.arguments.root, found.end(), self._reply.dialect.syntax)
         return position._replace(phase=Phase.VALUE, offset=found.end(), callee=callee, frame=frame)
 
     def _value(self, position: Position, text: bytes) -> Position:
         assert position.frame
         callee = position.callee
         try:
-            reached, offset = json_reader.read(position.frame, text, position.offset)
+            reached, offset = reader.read(position.frame, text, position.offset)
         except Violation as violation:
             violation.tool = position.tool
             raise
         if not isinstance(reached, Finished):
-            content_end = position.content_end if callee else json_reader.settled(reached, len(text))
+            content_end = position.content_end if callee else reader.settled(reached, len(text))
             return position._replace(
                 offset=offset, frame=reached, content_end=max(content_end, position.content_end)
             )
         if callee is None:
             return Position(Phase.ANSWERED, offset, offset)
-        calls = (*position.calls, Call(callee.name, text[reached.start : offset].decode()))
+        is_json = self._reply.dialect and self._reply.dialect.syntax is JSON
+        arguments = text[reached.start : offset].decode() if is_json else to_json(reached.value)
+        calls = (*position.calls, Call(callee.name, arguments))
         return Position(Phase.FRAME, offset, position.content_end, calls, offset)

@@ -33,9 +33,6 @@ _LOOKS = ("(?=", "(?!", "(?<=", "(?<!")
 _SECONDS_PER_SEARCH = 0.5
 _MOST_REPEATS = 100_000  # the `regex` module writes out a repeat's minimum when it compiles
 
-ESCAPES = {char: json.dumps(char)[1:-1] for char in [*map(chr, range(32)), '"', "\\"]}
-"""The characters that a JSON string cannot hold as they are, and how it spells them."""
-
 Spelling = Callable[[str], str]
 
 
@@ -43,14 +40,21 @@ def raw(chars: str) -> str:
     return chars
 
 
+def escapes_within(mark: str) -> dict[str, str]:
+    """The characters that a string between such quotation marks cannot hold, and how it spells them."""
+    return {char: json.dumps(char)[1:-1] for char in [*map(chr, range(32)), "\\"]} | {mark: "\\" + mark}
+
+
 @lru_cache(maxsize=4096)
-def quoted(chars: str) -> str:
-    """A regex for the ways in which a JSON string spells the characters of a set."""
+def quoted(chars: str, mark: str) -> str:
+    """A regex for the ways in which an escaped string spells the characters of a set."""
     members = regex.compile(chars, regex.V1)
-    escapes = [spelled.replace("\\", r"\\") for char, spelled in ESCAPES.items() if members.match(char)]
+    escapes = [
+        each.replace("\\", r"\\") for char, each in escapes_within(mark).items() if members.match(char)
+    ]
     if not escapes:
         return chars
-    return "(?:" + "|".join([rf'[{chars}&&[^"\\\u0000-\u001f]]', *escapes]) + ")"
+    return "(?:" + "|".join([rf"[{chars}&&[^{mark}\\\u0000-\u001f]]", *escapes]) + ")"
 
 
 def any_character(spell: Spelling) -> str:

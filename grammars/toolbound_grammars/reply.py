@@ -9,17 +9,19 @@ from typing import Any
 from llguidance import LLMatcher, LLParserLimits
 from outlines.types import JsonSchema
 
-from toolbound_grammars.dialects import Dialect
+from toolbound_grammars.dialects import ID, INDEX, Dialect
 from toolbound_grammars.errors import SchemaError
 from toolbound_grammars.formats import AnyDraft, Format, JsonFormat, TextFormat, compile_format
-from toolbound_grammars.strings import literal
+from toolbound_grammars.markup import ANYTHING, Markup, literal
+from toolbound_grammars.syntax import JSON, Syntax
+from toolbound_grammars.value_grammar import ValueGrammar
 from toolbound_grammars.vocabulary import Vocabulary
 
 TEXT_INPUT = "input"
 TEXT_PARAMETERS = {"type": "object", "properties": {TEXT_INPUT: {"type": "string"}}, "required": [TEXT_INPUT]}
 """How a tool that takes raw text appears to the model."""
 
-_NAME = re.compile(r'[^"\\<>\x00-\x1f]{1,256}')
+_NAME = re.compile(r'[^"\\<>\x00-\x1f\ue000\ue001]{1,256}')
 # Above llguidance's defaults, which a thousand tools or a long list of keys would reach.
 _LIMITS = LLParserLimits(
     max_items_in_row=20_000, step_max_items=500_000, initial_lexer_fuel=10_000_000, verbose_errors=False
@@ -63,6 +65,8 @@ class ReplyFormat:
     parallel: bool = True
     answer: Format | None = None
     """What a reply without calls must conform to."""
+    answer_open: str = ""
+    """Markup that such a reply begins with."""
 
     @cached_property
     def by_name(self) -> dict[str, Callee]:
@@ -84,46 +88,57 @@ def _compiled(reply: ReplyFormat, vocabulary: Vocabulary) -> LLMatcher:
 
 
 def _lark(reply: ReplyFormat, vocabulary: Vocabulary) -> str:
-    formats = [callee.arguments for callee in reply.callees]
+    dialect = reply.dialect if reply.callees else None
+    markup = vocabulary.markup(f"{reply.answer_open}{dialect!r}")
     lines, ways = ["TEXT: /(?s:.)+/"], []
     if not reply.must_call:
+        answer = "@answer" if reply.answer else "TEXT?"
         if isinstance(reply.answer, JsonFormat):
-            formats.append(reply.answer)
-            ways.append(reply.answer.rule)
-        else:
-            ways.append("@answer" if reply.answer else "TEXT?")
-    if reply.dialect and reply.callees:
-        marker = reply.dialect.markers[0]
-        lines += _call_rules(reply, reply.dialect, vocabulary)
-        opening = _frame(marker, reply.dialect, vocabulary)
-        if reply.must_call or reply.answer:
-            ways.append(f"{opening} calls")
-        else:
-            # A model may spell the marker out even where it has a token for it.
-            lines.append(f"lead[lazy]: /(?s:.)*/ {literal(marker)}")
-            ways += ["lead calls"] + [f"TEXT? {opening} calls"] * (marker.encode() in vocabulary.special)
-    lines += dict.fromkeys(rule for each in formats for rule in each.rules)
-    return "\n".join([f"start: {' | '.join(ways)}", *lines])
+            answer = reply.answer.rule
+            lines += reply.answer.rules
+        ways.append(f"{markup.fixed(reply.answer_open)} {answer}")
+    if dialect:
+        lines += _call_rules(reply, dialect, markup)
+        ways.append("calls")
+    return "\n".join([f"start: {' | '.join(ways)}", *dict.fromkeys(lines)])
 
 
-def _call_rules(reply: ReplyFormat, dialect: Dialect, vocabulary: Vocabulary) -> list[str]:
-    """`calls` is all that follows the first marker."""
-
-    def frame(text: str) -> str:
-        return _frame(text, dialect, vocabulary)
-
-    marker = dialect.markers[0]
-    more = f"({frame(dialect.call_close + dialect.separator + dialect.call_open)} call)*" * reply.parallel
-    first = frame((dialect.section_open + dialect.call_open).removeprefix(marker))
-    ways = [f"{first} call {more} {frame(dialect.call_close + dialect.section_close)}"]
-    if dialect.section_open and not reply.must_call:
-        ways.append(frame(dialect.write([]).removeprefix(marker)))  # how such models decline to call
-    calls = (f"{frame(callee.name + dialect.name_close)} {callee.arguments.rule}" for callee in reply.callees)
-    return [f"calls: {' | '.join(ways)}", f"call: {' | '.join(calls)}"]
+@lru_cache(maxsize=4096)
+def _arguments(arguments: JsonFormat, syntax: Syntax, markup: Markup) -> tuple[str, tuple[str, ...]]:
+    if syntax is JSON:
+        return arguments.rule, arguments.rules
+    grammar = ValueGrammar(arguments.root, arguments.prefix + "_as", syntax, markup)
+    return grammar.start_rule, grammar.rules
 
 
-def _frame(text: str, dialect: Dialect, vocabulary: Vocabulary) -> str:
-    """Lark for fixed text. llguidance tells a marker's token from its spelling, so each is looked up."""
-    parts = filter(None, re.split(f"({'|'.join(map(re.escape, dialect.markers))})", text))
-    special = {m: vocabulary.special[m.encode()] for m in dialect.markers if m.encode() in vocabulary.special}
-    return " ".join(f"<[{special[part]}]>" if part in special else literal(part) for part in parts)
+def _call_rules(reply: ReplyFormat, dialect: Dialect, markup: Markup) -> list[str]:
+    lines: list[str] = []
+    ways, rules = [], {}
+    for callee in reply.callees:
+        if any(end in callee.name for end in dialect.name_ends):
+            raise SchemaError("this model's call format cannot write such a name", tool=callee.name)
+        rules[callee.name], own = _arguments(callee.arguments, dialect.syntax, markup)
+        lines += own
+    for index, (opening, name_close) in enumerate(dialect.heads):
+        # A name and the text after it are one lexeme, so that no name hides another that it begins with.
+        text = markup.split(re.split(f"[{ID}{INDEX}]", name_close)[0])[0]
+        calls = (
+            f"{literal(name + text)} {markup.frame(name_close[len(text) :])} {rules[name]}" for name in rules
+        )
+        lines.append(f"call{index}: {' | '.join(calls)}")
+        more = (
+            f"({markup.frame(dialect.between)} call0)*"
+            if dialect.between is not None and reply.parallel
+            else ""
+        )
+        rest = f"call{index} {more} {markup.frame(dialect.closing)}"
+        blanks, marker, after = opening.partition(dialect.marker or opening)
+        lines.append(f"rest{index}: {markup.frame(after)} {rest}")
+        if dialect.declining and not reply.must_call:
+            lines[-1] += f" | {markup.fixed(dialect.declining)}"
+        if reply.must_call or reply.answer or reply.answer_open:
+            ways.append(f"{markup.frame(blanks + marker)} rest{index}")
+        if not (reply.must_call or reply.answer) and (dialect.marker or not reply.answer_open):
+            lines += markup.up_to(f"lead{index}", ANYTHING if dialect.marker else "", marker)
+            ways.append(f"{markup.fixed(reply.answer_open)} lead{index} rest{index}")
+    return [f"calls: {' | '.join(ways)}", *lines]

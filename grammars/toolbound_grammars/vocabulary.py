@@ -8,6 +8,8 @@ import numpy as np
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 from numpy.typing import NDArray
 
+from toolbound_grammars.markup import Markup
+
 Mask = NDArray[np.bool_]
 
 
@@ -20,6 +22,7 @@ class Vocabulary:
         self.pieces = [b"" if t in self.end_tokens else tokenizer.decode_bytes([t]) for t in range(self.size)]
         """Each token's bytes. Special tokens are spelled out, except those that end a turn."""
         self.special = {piece: t for t, piece in enumerate(self.pieces) if tokenizer.is_special_token(t)}
+        self.beginning, self.holding = cache(self._beginning), cache(self._holding)
 
     def spell(self, text: bytes) -> list[int]:
         """Ordinary tokens for text, even where it reads like a special token."""
@@ -39,17 +42,23 @@ class Vocabulary:
         # A matcher that is stuck or has failed offers the end of the turn, which would pass for a finish.
         return mask if not matcher.is_error() and matcher.is_accepting() else mask & ~self._ends
 
-    @cached_property
-    def ending_string(self) -> Mask:
-        return self.where(lambda piece: piece.startswith(b'"'))
+    def _beginning(self, texts: tuple[bytes, ...]) -> Mask:
+        """The tokens that one of the texts can begin with."""
+        return self.where(
+            lambda piece: piece and any(t.startswith(piece) or piece.startswith(t) for t in texts)
+        )
+
+    def _holding(self, signs: bytes) -> Mask:
+        return self.where(lambda piece: not set(signs).isdisjoint(piece))
 
     @cached_property
     def ending_number(self) -> Mask:
-        return self.where(lambda piece: piece[:1] in (b",", b"]", b"}", b""))
+        return self.where(lambda piece: piece[:1] in b",]})<\n")
 
-    @cached_property
-    def with_string_syntax(self) -> Mask:
-        return self.where(lambda piece: b'"' in piece or b"\\" in piece)
+    def markup(self, text: str) -> Markup:
+        """For a frame that is made of this text."""
+        found = sorted((piece for piece in self.special if piece and piece in text.encode()), key=len)
+        return Markup(tuple((piece.decode(), self.special[piece]) for piece in reversed(found)))
 
 
 class _Bytes:

@@ -48,6 +48,10 @@ def serve(
         Path | None,
         typer.Option(exists=True, dir_okay=False, help="A Jinja file to use in place of the model's."),
     ] = None,
+    dialect: Annotated[
+        str | None,
+        typer.Option(help="The call format, such as hermes or fallback.", show_default="the template's"),
+    ] = None,
     home: Annotated[Path, typer.Option(help="Where models are kept.")] = DEFAULT_HOME,
 ) -> None:
     """Serve a model over OpenAI's Chat Completions API, downloading it first if need be."""
@@ -55,7 +59,11 @@ def serve(
 
     try:
         server.serve(
-            model, home.expanduser(), host, port, server.Options(threads, ctx, gpu_layers, chat_template)
+            model,
+            home.expanduser(),
+            host,
+            port,
+            server.Options(threads, ctx, gpu_layers, chat_template, dialect),
         )
     except (SetupError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)

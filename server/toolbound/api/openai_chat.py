@@ -10,7 +10,7 @@ from dataclasses import asdict
 from typing import Any
 
 from toolbound.api.openai_errors import ApiError, as_api_error
-from toolbound.chat.events import Done, Ending, Event, Logprob, Text
+from toolbound.chat.events import Done, Ending, Event, Logprob, Text, Thought
 from toolbound.chat.request import ToolCall
 
 Json = dict[str, Any]
@@ -39,6 +39,8 @@ async def completion(replies: Replies, model: str, count: int, with_logprobs: bo
         calls = [_call(event) for event in events if isinstance(event, ToolCall)]
         content = "".join(text.text for text in texts)
         message: Json = {"role": "assistant", "content": content or (None if calls else ""), "refusal": None}
+        if thought := "".join(event.text for event in events if isinstance(event, Thought)):
+            message["reasoning_content"] = thought
         if calls:
             message["tool_calls"] = calls
         logprobs = _logprobs(texts) if with_logprobs else None
@@ -68,6 +70,8 @@ async def chunks(replies: Replies, model: str, count: int, with_usage: bool) -> 
                         {"content": event.text},
                         logprobs=_logprobs([event]) if event.logprobs else None,
                     )
+                elif isinstance(event, Thought):
+                    yield chunk(index, {"reasoning_content": event.text})
                 elif isinstance(event, ToolCall):
                     yield chunk(index, {"tool_calls": [{"index": calls[index]} | _call(event)]})
                     calls[index] += 1
@@ -128,4 +132,5 @@ def _usage(endings: list[Done]) -> Json:
         "completion_tokens": output,
         "total_tokens": prompt + output,
         "prompt_tokens_details": {"cached_tokens": min(done.cached_tokens for done in endings)},
+        "completion_tokens_details": {"reasoning_tokens": sum(done.reasoning_tokens for done in endings)},
     }

@@ -15,7 +15,16 @@ from pydantic import (
     model_validator,
 )
 
-from toolbound.chat.request import Message, Request, RequestError, Tool, ToolCall, ToolChoice
+from toolbound.chat.request import (
+    Effort,
+    Message,
+    Request,
+    RequestError,
+    Thinking,
+    Tool,
+    ToolCall,
+    ToolChoice,
+)
 from toolbound.engine.sampler import Sampling
 from toolbound_grammars import AnyDraft
 
@@ -119,6 +128,7 @@ class _Message(_Wire):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Annotated[str, BeforeValidator(_text_of)] = ""
     refusal: str = ""
+    reasoning_content: str = Field("", validation_alias=AliasChoices("reasoning_content", "reasoning"))
     name: str = ""
     tool_calls: list[_Typed] = []
     tool_call_id: str = ""
@@ -134,6 +144,7 @@ class _Message(_Wire):
             speaker + (self.content or self.refusal),
             tuple(call.call() for call in self.tool_calls),
             self.tool_call_id,
+            self.reasoning_content,
         )
 
 
@@ -224,6 +235,9 @@ class ChatRequest(_Wire):
         None, ge=0.01, le=100, validation_alias=AliasChoices("repetition_penalty", "repeat_penalty")
     )
     seed: int | None = None
+    reasoning_effort: Effort | None = None
+    thinking_token_budget: int | None = Field(None, ge=0)
+    chat_template_kwargs: dict[str, Any] = {}
     logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] = {}
 
     @model_validator(mode="before")
@@ -266,4 +280,6 @@ class ChatRequest(_Wire):
             max_tokens=self.max_completion_tokens or self.max_tokens,
             stop=tuple(self.stop),
             top_logprobs=self.top_logprobs if self.logprobs or self.top_logprobs else None,
+            thinking=Thinking(self.reasoning_effort, self.thinking_token_budget),
+            template_variables=self.chat_template_kwargs,
         )

@@ -3,20 +3,22 @@
 import json
 import re
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from toolbound.chat.closing_tags import ClosingTags
 from toolbound.chat.drafts import Lookahead
 from toolbound.chat.events import Logprob
 from toolbound.chat.recovery import CONTAINER_BOUNDS, Recovery
 from toolbound.engine.llama import Logits
 from toolbound.engine.sampler import Sampler, log_probabilities
 from toolbound_grammars import Constraint, Violation
-from toolbound_grammars.json_grammar import spelling
-from toolbound_grammars.json_reader import Frame, Kind, takes_numbers
+from toolbound_grammars.bounds import takes_numbers
 from toolbound_grammars.parser import Position
+from toolbound_grammars.reader import Frame, Kind
 from toolbound_grammars.strings import Text
+from toolbound_grammars.syntax import held_back
 from toolbound_grammars.vocabulary import Mask
 
 _NUMBER_SO_FAR = re.compile(rb"-|-?\d+(?:\.\d*)?(?:(?<=\d)[eE][-+]?\d*)?")
@@ -33,10 +35,13 @@ class Decoder:
         prompt: Callable[[], list[int]],
         recovery: Recovery,
         top_logprobs: int | None,
+        turn_ends: list[int],
     ) -> None:
+        """`turn_ends` are tokens with which the model ends its turn, though its file does not say so."""
         self.constraint, self.recovery, self._vocabulary = constraint, recovery, constraint.vocabulary
         self._lookahead, self._sampler, self._prompt = lookahead, sampler, prompt
-        self._top_logprobs = top_logprobs
+        self._top_logprobs, self._turn_ends = top_logprobs, turn_ends
+        self._closing_tags = ClosingTags(constraint, self._goes_on)
         self.logprobs: dict[int, Logprob] = {}
         """By the token's index in the reply."""
         self._queued: deque[int] = deque()
@@ -47,6 +52,10 @@ class Decoder:
         """Starts from text that the client already has."""
         for token in self._vocabulary.spell(text):
             self.constraint.accept(token)
+
+    def offer(self, tokens: list[int]) -> None:
+        """Takes tokens that the model has chosen already, for as long as they are allowed."""
+        self._queued.extend(tokens)
 
     def step(self) -> Position | None:
         """Writes a token or steps back. Returns the last position once the turn is over.
@@ -74,6 +83,15 @@ class Decoder:
         tokens = self._prompt() + self.constraint.tokens + (beyond or [])
         return self._lookahead.logits(tokens, None if beyond else self.constraint)
 
+    def _goes_on(self, wanted: int, most: int) -> Iterator[bytes]:
+        """What the model would write after `wanted` if nothing held it back."""
+        beyond, room = [wanted], self._lookahead.room(self._prompt() + self.constraint.tokens)
+        while len(beyond) < min(most, room):
+            beyond.append(int(self._logits(beyond).argmax()))
+            if not (piece := self._vocabulary.pieces[beyond[-1]]):
+                return
+            yield piece
+
     def _next_token(self) -> int | None:
         """None after a step back."""
         constraint, recovery = self.constraint, self.recovery
@@ -82,12 +100,15 @@ class Decoder:
             return self._queued.popleft()
         self._queued.clear()
         forced = constraint.forced()
-        if forced and not constraint.is_near_bound:
+        if forced and not constraint.is_near_bound and not self._closing_tags.is_in_doubt:
             return forced[0]
         logits = self._sampler.adjusted(self._logits(), constraint.tokens)
         frame = constraint.position.frame
         if frame and frame.kind is Kind.BARE and constraint.text == self._value_ends:
             return self._pick_allowed(logits, self._vocabulary.ending_number)  # we wrote it whole
+        if self._turn_ends:
+            end = self._vocabulary.tokenizer.eos_token
+            logits[end], logits[self._turn_ends] = logits[[end, *self._turn_ends]].max(), -np.inf
         recovery.hurry(logits)
         avoided = recovery.avoided()
         if avoided is not None:
@@ -99,6 +120,7 @@ class Decoder:
             recovery.chose(favourite)
             if is_refused and self._hear_out(favourite):
                 return None
+            self._closing_tags.steered()
             token = forced[0] if forced else self._pick_allowed(logits, self._wanted_endings(favourite))
             cut = self._cut_by_pattern(favourite, token) if is_refused else None
             if cut and self._resolve(cut, constraint.text):
@@ -119,8 +141,10 @@ class Decoder:
         frame, vocabulary = self.constraint.position.frame, self._vocabulary
         if frame and frame.kind is Kind.BARE:
             return None if self._number_with(vocabulary.pieces[favourite]) else vocabulary.ending_number
-        wants_out = vocabulary.ending_string[favourite] or favourite in vocabulary.end_tokens
-        return vocabulary.ending_string if frame and frame.kind is Kind.STRING and wants_out else None
+        if not (frame and frame.kind is Kind.STRING):
+            return None
+        endings = vocabulary.beginning(frame.quote.endings)
+        return endings if endings[favourite] or favourite in vocabulary.end_tokens else None
 
     def _hear_out(self, wanted: int) -> bool:
         """Finds out what the model meant by a token that the grammar refuses. True if that was acted on."""
@@ -128,16 +152,33 @@ class Decoder:
         frame = constraint.position.frame
         if frame is None:
             return False
+        if self._closing_tags.keep(wanted):
+            return True
         if number := self._number_with(piece):
             return self._hear_number(number, wanted)
-        if frame.kind is Kind.STRING and (escaped := _escaped(piece)) and not constraint.text.endswith(b"\\"):
-            # A raw line break, or text that is also a special token.
-            tokens = self._vocabulary.spell(escaped)
-            if constraint.admitted(tokens) == len(tokens) and constraint.allows(tokens[0]):
+        if frame.kind is Kind.STRING:
+            tokens = self._respelled_in_string(frame, piece)
+            if tokens and constraint.admitted(tokens) == len(tokens) and constraint.allows(tokens[0]):
                 self._queued.extend(tokens)
+                self._closing_tags.steered(not piece)
                 return True
         violation = constraint.objection(piece or b" " * (frame.kind is Kind.BARE))
         return bool(violation and _is_bound(violation) and self._resolve(violation, constraint.text))
+
+    def _respelled_in_string(self, frame: Frame, piece: bytes) -> list[int]:
+        """For a raw line break, text that is a special token too, or the end of the turn in raw content."""
+        quote, text = frame.quote, self.constraint.text
+        if quote.escapes:
+            is_plain = not text.endswith(b"\\") and quote.open.encode() not in piece and b"\\" not in piece
+            return self._vocabulary.spell(quote.content(piece.decode("latin-1")).encode("latin-1") * is_plain)
+        if piece:
+            return self._vocabulary.spell(piece)
+        endings = [ending[held_back(text[frame.mark :], [ending[:-1]]) :] for ending in quote.endings]
+        owed = min(endings, key=len) if held_back(text[frame.mark :], quote.endings) else endings[0]
+        closings = (
+            self._vocabulary.tokenizer.tokenize_bytes(each, parse_special=True) for each in (owed, *endings)
+        )
+        return next((tokens for tokens in closings if self.constraint.admitted(tokens) == len(tokens)), [])
 
     def _number_with(self, piece: bytes) -> Frame | None:
         """The number that `piece` begins or goes on with, where a number may stand."""
@@ -150,18 +191,16 @@ class Decoder:
         if not (piece and frame and frame.kind is Kind.BARE and _NUMBER_SO_FAR.fullmatch(text, frame.start)):
             return None
         lead = self._vocabulary.spell(text[len(constraint.text) : frame.start])
-        return frame if takes_numbers(frame) and constraint.admitted(lead) == len(lead) else None
+        return frame if takes_numbers(frame.candidates()) and constraint.admitted(lead) == len(lead) else None
 
     def _hear_number(self, frame: Frame, wanted: int) -> bool:
         """Lets the model finish the number outside the grammar. It may just be spelled 5.0 or 1e-7."""
-        constraint, pieces = self.constraint, self._vocabulary.pieces
-        text, beyond = constraint.text + pieces[wanted], [wanted]
-        while len(beyond) < min(_LONGEST_NUMBER, self._lookahead.room(self._prompt() + constraint.tokens)):
-            token = int(self._logits(beyond).argmax())
-            if not pieces[token] or not _NUMBER_SO_FAR.fullmatch(text + pieces[token], frame.start):
+        constraint = self.constraint
+        text = constraint.text + self._vocabulary.pieces[wanted]
+        for piece in self._goes_on(wanted, _LONGEST_NUMBER):
+            if not _NUMBER_SO_FAR.fullmatch(text + piece, frame.start):
                 break
-            text += pieces[token]
-            beyond.append(token)
+            text += piece
         text = text.rstrip(b".eE+-") if text[frame.start :] != b"-" else text + b"1"
         if violation := constraint.objection(text[len(constraint.text) :] + b" "):
             return violation.starts[0] == frame.start and self._resolve(violation, text)
@@ -169,7 +208,7 @@ class Decoder:
             return False  # the grammar did not take the plain spelling either
         self._respelled.add(text)
         try:
-            number = spelling(json.loads(text[frame.start :])).encode()
+            number = frame.syntax.spellings(json.loads(text[frame.start :]))[0].encode()
         except ValueError:
             return False
         constraint.rewind(min(frame.start, len(constraint.text)))
@@ -177,14 +216,17 @@ class Decoder:
         return True
 
     def _write_value(self, text: bytes) -> None:
-        self._queued.extend(self._vocabulary.spell(text[len(self.constraint.text) :]))
+        tokenizer = self._vocabulary.tokenizer
+        self._queued.extend(tokenizer.tokenize_bytes(text[len(self.constraint.text) :], parse_special=True))
         self._value_ends = text
 
     def _cut_by_pattern(self, wanted: int, chosen: int) -> Violation | None:
         """A pattern or format that steers a value is welcome; one that ends it early is not."""
-        position, endings = self.constraint.position, self._vocabulary.ending_string
-        frame, goes_on = position.frame, self._vocabulary.pieces[wanted] and not endings[wanted]
-        if not (frame and frame.kind is Kind.STRING and goes_on and endings[chosen]):
+        position = self.constraint.position
+        if not ((frame := position.frame) and frame.kind is Kind.STRING):
+            return None
+        endings = self._vocabulary.beginning(frame.quote.endings)
+        if not self._vocabulary.pieces[wanted] or endings[wanted] or not endings[chosen]:
             return None
         shape = next((s for s in frame.candidates() if isinstance(s, Text) and s.is_patterned), None)
         if shape is None:
@@ -215,10 +257,3 @@ class Decoder:
 
 def _is_bound(violation: Violation) -> bool:
     return violation.nearest is not None or violation.keyword in ("maxLength", *CONTAINER_BOUNDS)
-
-
-def _escaped(piece: bytes) -> bytes | None:
-    """A piece without quotes or backslashes, as a JSON string spells it."""
-    if b'"' in piece or b"\\" in piece:
-        return None
-    return re.sub(rb"[\x00-\x1f]", lambda control: json.dumps(control[0].decode())[1:-1].encode(), piece)

@@ -19,6 +19,11 @@ class Text:
     logprobs: tuple[Logprob, ...] = ()
 
 
+@dataclass(frozen=True)
+class Thought:
+    text: str
+
+
 class Ending(Enum):
     ANSWERED = auto()
     CALLED = auto()
@@ -48,6 +53,8 @@ class Done:
     detail: str = ""
     """The stop string that was met, or why enforcement failed."""
     adjustments: tuple[Adjustment, ...] = ()
+    reasoning_tokens: int = 0
+    """They count among the output tokens."""
 
 
-Event = Text | ToolCall | Done
+Event = Thought | Text | ToolCall | Done

@@ -1,21 +1,22 @@
 """The one generation path. A reply that is not streamed is this stream, collected."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from toolbound.chat import history
+from toolbound.chat import history, thinking
 from toolbound.chat.decoder import Decoder
 from toolbound.chat.drafts import HitRates, Lookahead
 from toolbound.chat.events import Adjustment, Done, Ending, Event
 from toolbound.chat.guesses import Guesser
 from toolbound.chat.output import Output
-from toolbound.chat.prompt import Prompter
+from toolbound.chat.prompt import Prompt, Prompter
 from toolbound.chat.recovery import GiveUpCalls, Recovery
 from toolbound.chat.request import ContextOverflow, Message, Request, ToolCall
 from toolbound.engine.sampler import Sampler, Sampling
 from toolbound.engine.scheduler import Closed, Engine, Sequence
-from toolbound_grammars import Constraint, ReplyFormat, Violation, Vocabulary
+from toolbound_grammars import Constraint, Dialect, ReplyFormat, Violation, Vocabulary
 from toolbound_grammars.parser import Phase, Position
 
 log = logging.getLogger(__name__)
@@ -27,22 +28,28 @@ class Plan:
 
     request: Request
     reply: ReplyFormat
-    prompt: list[int]
+    dialect: Dialect
+    prompt: Prompt
     sampling: Sampling
     engine: Engine
     vocabulary: Vocabulary
     prompter: Prompter
     hit_rates: HitRates
+    turn_ends: list[int]
 
 
 class Generation:
     """One reply. `events` blocks, so it wants a thread of its own; `cancel` is safe from any other."""
 
     def __init__(self, plan: Plan, index: int = 0) -> None:
-        self._plan, self._request, self._prompt = plan, plan.request, plan.prompt
-        self.sequence = Sequence(plan.engine)
+        self._plan, self._request, self._prompt = plan, plan.request, plan.prompt.tokens
+        self._thought: list[int] = []
+        self.sequence = Sequence(plan.engine, plan.prompt.tokens, plan.prompt.stable)
         self._lookahead = Lookahead(plan.engine, self.sequence, Guesser(plan.request), plan.hit_rates)
-        self._sampler, self._output = Sampler(plan.sampling, index), Output(plan.request.stop)
+        self._sampler, self._output = (
+            Sampler(plan.sampling, index),
+            Output(plan.request.stop, len(plan.reply.answer_open.encode())),
+        )
         self._adjustments: dict[Adjustment, None] = {}
         self._has_called = False
         self._decoder = self._new_decoder(plan.reply)
@@ -62,6 +69,7 @@ class Generation:
             self.sequence.close()
 
     def _write(self) -> Iterator[Event]:
+        yield from self._think()
         output, ending = self._output, None
         while ending is None:
             position, ending = self._advance()
@@ -74,12 +82,38 @@ class Generation:
         self._lookahead.learn(self._decoder.constraint.text)
         yield self._done(ending, output.stop_string or "")
 
+    def _think(self) -> Iterator[Event]:
+        plan, reasoning = self._plan, self._plan.prompter.habits.reasoning
+        if reasoning is None or plan.prompt.thinking == "closed":
+            return
+
+        def pick(tokens: list[int]) -> int:
+            logits = self._lookahead.logits(self._prompt + tokens)
+            return self._sampler.pick(self._sampler.adjusted(logits, tokens))
+
+        room = self._lookahead.room(self._prompt)
+        room = room if self._request.max_tokens is None else min(room, self._request.max_tokens)
+        most = thinking.budget(self._request.thinking, room, plan.reply.must_call or bool(plan.reply.answer))
+        thinker = thinking.Thinker(reasoning, plan.vocabulary, pick)
+        if plan.prompt.thinking == "open" or thinker.opens(room):
+            yield from thinker.think(most, room)
+        self._thought = thinker.tokens
+        self._decoder.offer(thinker.unused)
+
+    @property
+    def _written(self) -> int:
+        return len(self._thought) + len(self._decoder.constraint.tokens)
+
+    @cached_property
+    def _just_answered(self) -> set[tuple[str, Hashable]]:
+        return history.just_answered(self._plan.request.messages)
+
     def _is_echo(self, call: ToolCall) -> bool:
         """A model that was never trained on results tends to answer one with the same call, without end."""
         reply = self._plan.reply
         if reply.must_call or (reply.dialect and reply.dialect.in_template):
             return False
-        return history.signature(call) in history.just_answered(self._plan.request.messages)
+        return history.signature(call) in self._just_answered
 
     def _advance(self) -> tuple[Position, Ending | None]:
         constraint = self._decoder.constraint
@@ -99,7 +133,7 @@ class Generation:
         return last, Ending.CALLED if self._has_called else Ending.ANSWERED
 
     def _limit_reached(self) -> Ending | None:
-        written, most = len(self._decoder.constraint.tokens), self._request.max_tokens
+        written, most = self._written, self._request.max_tokens
         if most is not None and written >= most:
             return Ending.OUTPUT_LIMIT
         return Ending.CONTEXT_FULL if len(self._prompt) + written >= self._plan.engine.context.size else None
@@ -111,9 +145,10 @@ class Generation:
             constraint,
             self._lookahead,
             self._sampler,
-            lambda: self._prompt,
+            lambda: self._prompt + self._thought,
             recovery,
             self._request.top_logprobs,
+            self._plan.turn_ends,
         )
 
     def _tell(self, note: str) -> bool:
@@ -122,10 +157,10 @@ class Generation:
     def _ask(self, request: Request) -> bool:
         """Changes the prompt under the reply, if the two still fit the context together."""
         try:
-            prompt = self._plan.prompter.tokens(request.messages, request.tools)
+            prompt = self._plan.prompter.prompt(request, self._plan.dialect).tokens
         except ContextOverflow:
             return False
-        if len(prompt) + len(self._decoder.constraint.tokens) >= self._plan.engine.context.size:
+        if len(prompt) + self._written >= self._plan.engine.context.size:
             return False
         self._request, self._prompt = request, prompt
         return True
@@ -142,7 +177,13 @@ class Generation:
             log.info(
                 "The model had to choose again: tool %r, path %r, %s.", each.tool, each.path, each.keyword
             )
-        prompt, written = len(self._plan.prompt), len(self._decoder.constraint.tokens)
+        prompt, written = len(self._plan.prompt.tokens), self._written
         return Done(
-            ending, prompt, min(self.sequence.cached or 0, prompt), written, detail, tuple(self._adjustments)
+            ending,
+            prompt,
+            min(self.sequence.cached or 0, prompt),
+            written,
+            detail,
+            tuple(self._adjustments),
+            len(self._thought),
         )

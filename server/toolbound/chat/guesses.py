@@ -2,15 +2,19 @@
 
 import re
 from collections.abc import Hashable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
+from os.path import commonprefix
 from typing import NamedTuple
 
+from toolbound.chat.history import arguments_of
 from toolbound.chat.request import Request
 from toolbound_grammars import Constraint, Dialect
-from toolbound_grammars.json_reader import Frame, Kind
+from toolbound_grammars.dialects import filled
 from toolbound_grammars.parser import Phase
+from toolbound_grammars.reader import Frame, Kind
 from toolbound_grammars.shapes import Array, Literals, Object, Place
-from toolbound_grammars.strings import Text, to_json
+from toolbound_grammars.strings import Text
+from toolbound_grammars.syntax import Quote, Syntax
 
 _WORDS = re.compile(r"[a-z]{3,5}")
 _COPY_UNIT = re.compile(rb" ?(?:[A-Za-z\x80-\xff]+|\\.|.)", re.DOTALL)
@@ -45,14 +49,16 @@ def _remaining(guesses: list[Guess], written: bytes) -> list[Guess]:
 class Guesser:
     def __init__(self, request: Request) -> None:
         self._request = request
+        self._spelled = cache(self._conversation)
 
-    @cached_property
-    def _conversation(self) -> bytes:
-        """As a JSON string would spell it."""
+    def _conversation(self, quote: Quote) -> bytes:
+        """As such a string would spell it."""
         texts = [
-            text for m in self._request.messages for text in (m.text, *(call.arguments for call in m.calls))
+            text
+            for m in self._request.messages
+            for text in (m.text, *(str(value) for call in m.calls for value in arguments_of(call).values()))
         ]
-        return to_json("\n".join(texts)).encode()[-_SEARCHED_BYTES:]
+        return quote.content("\n".join(texts)[-_SEARCHED_BYTES:]).encode()
 
     @cached_property
     def _likely_tools(self) -> list[str]:
@@ -74,8 +80,8 @@ class Guesser:
         if position.frame:
             chains = self._in_value(constraint, position.frame)
         elif constraint.reply.dialect and constraint.reply.callees:
-            start = position.offset if position.phase is Phase.TEXT else position.calls_end
-            if position.phase is Phase.TEXT and start:
+            start = position.calls_end
+            if position.phase is Phase.TEXT and position.offset:
                 return []
             chains = (
                 _remaining(chain, text[start:])
@@ -88,58 +94,66 @@ class Guesser:
     def _in_frame(self, constraint: Constraint, dialect: Dialect) -> Iterator[list[Guess]]:
         reply, position = constraint.reply, constraint.position
         called = {call.name for call in position.calls}
+        count = len(position.calls)
         if called:
-            opening = Guess("another", (dialect.call_close + dialect.separator + dialect.call_open).encode())
+            if dialect.between is None:
+                return
+            opening = Guess("another", filled(dialect.between, count - 1, count).encode())
         else:
-            text = dialect.section_open + dialect.call_open
+            text = dialect.opening.lstrip() if position.calls_end else dialect.opening
             opening = Guess(
                 ("call", self._request.messages[-1].role, reply.must_call), text.encode(), choices=4
             )
         written = constraint.text[position.calls_end + len(opening.text) :]
         names = [name for name in self._likely_tools if name in reply.by_name]
-        names = [name for name in names if (name + dialect.name_close).encode().startswith(written)]
+        name_close = filled(dialect.name_close, count, count)
+        names = [name for name in names if (name + name_close).encode().startswith(written)]
         if name := min(names, key=called.__contains__, default=None):
             kind = ("name", min(len(names), 4), bool(called))
-            head = name + dialect.name_close
+            head = name + name_close
             guess = Guess(kind, head.encode()) if names[1:] else _certain(head)
-            yield [opening, guess, *_opening(reply.by_name[name].arguments.root)]
+            yield [opening, guess, *_opening(reply.by_name[name].arguments.root, dialect.syntax)]
 
     def _in_value(self, constraint: Constraint, frame: Frame) -> Iterator[list[Guess]]:
         text = constraint.text
         if frame.kind is Kind.KEY:
             assert frame.parent
             for key, place in _unwritten(frame.parent):
-                if chain := _remaining(_member(key, place, "key begun"), text[frame.start :]):
+                if chain := _remaining(_member(key, place, frame.syntax, "key begun"), text[frame.start :]):
                     yield chain
                     return
         elif frame.kind is Kind.AWAITED and frame.places:
-            if frame.parent and frame.parent.kind is Kind.OBJECT:
-                yield _remaining([_certain(": "), *_opening(frame.places[0])], text[frame.start :])
-            else:
-                yield [_certain(" " * text.endswith(b",")), *_opening(frame.places[0])]
+            comma = frame.syntax.comma * text.startswith(b",", frame.start)
+            chain = [_certain(comma), *_opening(frame.places[0], frame.syntax, frame.depth)]
+            yield _remaining(chain, text[frame.start :])
         elif frame.kind in (Kind.STRING, Kind.BARE):
             is_string = frame.kind is Kind.STRING
-            if content := text[frame.start + is_string :]:
-                copy, follower = self._copy(content, is_string)
+            if content := text[frame.mark if is_string else frame.start :]:
+                copy, follower = self._copy(content, is_string, self._spelled(frame.quote))
                 if copy:
                     yield copy
-                ending = Guess(("end", is_string, follower), b'"' * is_string, 0)
-                yield [ending, *self._after_value(constraint, frame.parent)]
+                quote = frame.quote if is_string else frame.syntax.others
+                ending = Guess(("end", is_string, follower), (quote.pad + quote.close).encode(), 0)
+                begun = text[constraint.position.offset :] if is_string else b""
+                chain = [ending, *self._after_value(constraint, frame.parent)]
+                yield _remaining(chain, begun) if begun else chain
         elif frame.kind is Kind.OBJECT:
-            written = text[len(text.rstrip(b", ")) :]
-            yield _remaining(self._after_value(constraint, frame), written)
+            chain, written = self._after_value(constraint, frame), text[frame.mark :]
+            yield _remaining(chain, written) or _remaining(
+                [_certain(frame.syntax.others.close), *chain], written
+            )
 
-    def _copy(self, content: bytes, is_string: bool) -> tuple[list[Guess], str]:
+    def _copy(self, content: bytes, is_string: bool, conversation: bytes) -> tuple[list[Guess], str]:
         """How the value went on where it last stood in the conversation, and what sort of text that is."""
         needle = content[-48:]
         if is_string:
-            at = self._conversation.rfind(needle)
+            at = conversation.rfind(needle)
         else:
-            found = re.search(rb"(?<![\d.])" + re.escape(needle), self._conversation)
+            found = re.search(rb"(?<![\d.])" + re.escape(needle), conversation)
             at = found.start() if found else -1
         if at < 0:
             return [], "unseen"
-        rest = self._conversation[at + len(needle) : at + len(needle) + 8 * _LONGEST_COPY]
+        rest = conversation[at + len(needle) : at + len(needle) + 8 * _LONGEST_COPY]
         if not is_string:
             digits = re.split(rb"[^\d.]|\.(?!\d)", rest, maxsplit=1)[0]
             return ([Guess("digits", digits, len(digits))], "digit") if digits else ([], "other")
@@ -155,10 +169,15 @@ class Guesser:
             if frame.kind is Kind.ARRAY:
                 return [*guesses, Guess(("next item", min(frame.size, 2)), b",")]
             for key, place in _unwritten(frame, only_required=True):
-                return [*guesses, _certain(", " * bool(frame.seen)), *_member(key, place, "required key")]
-            guesses.append(Guess(("close", any(_unwritten(frame))), b"}"))
+                return [
+                    *guesses,
+                    _certain(frame.syntax.comma * bool(frame.seen)),
+                    *_member(key, place, frame.syntax, "required key"),
+                ]
+            guesses.append(Guess(("close", any(_unwritten(frame))), frame.syntax.close.encode()))
         if constraint.position.callee and (dialect := constraint.reply.dialect):
-            guesses.append(_certain(dialect.call_close))
+            both = [dialect.closing, dialect.closing if dialect.between is None else dialect.between]
+            guesses.append(_certain(filled(commonprefix(both), len(constraint.position.calls), 0)))
         return guesses
 
 
@@ -176,21 +195,22 @@ def _unwritten(frame: Frame, only_required: bool = False) -> Iterator[tuple[str,
                     yield key, place
 
 
-def _member(key: str, place: Place, kind: str) -> list[Guess]:
-    return [Guess(kind, f"{to_json(key)}: ".encode()), *_opening(place, 1)]
+def _member(key: str, place: Place, syntax: Syntax, kind: Hashable, depth: int = 0) -> list[Guess]:
+    return [Guess(kind, syntax.keys[0].write(key).encode()), *_opening(place, syntax, depth + 1)]
 
 
-def _opening(place: Place, depth: int = 0) -> list[Guess]:
+def _opening(place: Place, syntax: Syntax, depth: int = 0) -> list[Guess]:
     """How a value begins, up to its first real choice."""
     shape = place.shapes[0] if len(place.shapes) == 1 and depth < 4 else None
     if isinstance(shape, Text) or (
         isinstance(shape, Literals) and all(isinstance(v, str) for v in shape.values)
     ):
-        return [_certain('"')]
+        return [_certain(syntax.strings[0].open)]
+    lead, syntax = (syntax.others.open, syntax.nested) if depth else ("", syntax)
     if isinstance(shape, Array):
-        return [Guess("items", b"["), *_opening(shape.item(0), depth + 1)]
+        return [Guess("items", f"{lead}[".encode()), *_opening(shape.item(0), syntax, depth + 1)]
     if isinstance(shape, Object) and shape.members:
         key = next((key for key in shape.members if key in shape.required), next(iter(shape.members)))
-        first = Guess(("first key", bool(shape.required)), f"{to_json(key)}: ".encode())
-        return [_certain("{"), first, *_opening(shape.members[key], depth + 1)]
+        kind = ("first key", bool(shape.required))
+        return [_certain(lead + syntax.open), *_member(key, shape.members[key], syntax, kind, depth)]
     return []

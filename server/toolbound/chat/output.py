@@ -10,24 +10,27 @@ from toolbound.chat.events import Event, Logprob, Text
 from toolbound.chat.request import ToolCall
 from toolbound_grammars.checks import validate_text
 from toolbound_grammars.formats import JsonFormat
-from toolbound_grammars.parser import Phase, Position, held_back
+from toolbound_grammars.parser import Phase, Position
 from toolbound_grammars.reply import TEXT_INPUT
+from toolbound_grammars.syntax import held_back
 
 
 class Output:
     """Stop strings apply to free text only: they never cut arguments or a formatted answer."""
 
-    def __init__(self, stop: tuple[str, ...]) -> None:
+    def __init__(self, stop: tuple[str, ...], start: int) -> None:
+        """`start` is the length of the markup before the text."""
         self._stop = [text.encode() for text in stop if text]
         self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._sent = self._logprobs_sent = self.calls = 0
+        self._start = self._sent = start
+        self._logprobs_sent = self.calls = 0
         self.stop_string: str | None = None
 
     def events(self, decoder: Decoder, position: Position, is_last: bool) -> Iterator[Event]:
         """Raises Violation if the final validation fails."""
         reply, text = decoder.constraint.reply, decoder.constraint.text[: position.content_end]
         if is_last and position.phase is Phase.ANSWERED and isinstance(reply.answer, JsonFormat):
-            validate_text(reply.answer, text.decode(), None)
+            validate_text(reply.answer, text[self._start :].decode(), None)
         end = (
             len(text)
             if reply.answer
@@ -55,4 +58,5 @@ class Output:
         first, ends = self._logprobs_sent, decoder.constraint.ends
         while self._logprobs_sent + 1 < len(ends) and ends[self._logprobs_sent] < self._sent:
             self._logprobs_sent += 1
-        return tuple(decoder.logprobs[i] for i in range(first, self._logprobs_sent) if i in decoder.logprobs)
+        indexes = (index for index in range(first, self._logprobs_sent) if ends[index + 1] > self._start)
+        return tuple(decoder.logprobs[index] for index in indexes if index in decoder.logprobs)

@@ -9,7 +9,7 @@ import numpy as np
 from toolbound.chat.events import Adjustment
 from toolbound.engine.llama import Logits
 from toolbound_grammars import Constraint, Violation
-from toolbound_grammars.json_reader import Kind
+from toolbound_grammars.reader import Kind
 from toolbound_grammars.vocabulary import Mask
 
 CONTAINER_BOUNDS = ("maxItems", "maxProperties", "contains")
@@ -54,8 +54,8 @@ class Recovery:
         """Leans a string that keeps running over towards its end. Models close strings between words."""
         constraint, (start, bias) = self._constraint, self._hurry
         frame = constraint.position.frame
-        if frame and frame.kind is Kind.STRING and frame.start == start and len(constraint.text) > start + 1:
-            logits[constraint.vocabulary.ending_string] += bias
+        if frame and frame.kind is Kind.STRING and frame.start == start and len(constraint.text) > frame.mark:
+            logits[constraint.vocabulary.beginning(frame.quote.endings)] += bias
 
     def from_bound(self, violation: Violation) -> bytes | None:
         """The model wants a value beyond a bound, which the grammar alone would cut or bend to fit.
@@ -113,7 +113,7 @@ class Recovery:
         constraint = self._constraint
         text, ends, vocabulary = constraint.text, constraint.ends, constraint.vocabulary
         opener = text[start : start + 1]
-        content = start + (opener in (b'"', b"[", b"{"))
+        content = start + (opener in (b'"', b"'", b"[", b"{"))
         choices = [
             (text[: ends[index]], token)
             for index, token in sorted(self._choices.items())

@@ -39,6 +39,7 @@ class Message:
     calls: tuple[ToolCall, ...] = ()
     call_id: str = ""
     """For a tool's result, the call that it answers."""
+    reasoning: str = ""
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,23 @@ class ToolChoice:
     parallel: bool = True
 
 
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+
+@dataclass(frozen=True)
+class Thinking:
+    """With nothing set, a reasoning model does what its template does by default."""
+
+    effort: Effort | None = None
+    budget: int | None = None
+
+    @property
+    def is_wanted(self) -> bool | None:
+        if self.effort is None and self.budget is None:
+            return None
+        return self.effort != "none" and self.budget != 0
+
+
 @dataclass(frozen=True)
 class Request:
     messages: tuple[Message, ...]
@@ -71,3 +89,7 @@ class Request:
     stop: tuple[str, ...] = ()
     top_logprobs: int | None = None
     """None for no log probabilities at all."""
+    thinking: Thinking = Thinking()
+    template_variables: Mapping[str, Any] = field(default_factory=dict)
+    prefill: str = ""
+    """Text that the reply goes on from. It is not sent back."""

@@ -9,23 +9,41 @@ from outlines.types import JsonSchema
 
 from toolbound.chat.drafts import HitRates
 from toolbound.chat.generation import Plan
+from toolbound.chat.probe import Habits
 from toolbound.chat.prompt import Prompter
 from toolbound.chat.request import Message, Request, RequestError
 from toolbound.chat.template import Template
 from toolbound.engine.llama import Model
 from toolbound.engine.sampler import Sampling
 from toolbound.engine.scheduler import Engine
-from toolbound_grammars import Callee, ReplyFormat, SchemaError, Vocabulary, compile_format, deadline
+from toolbound_grammars import (
+    FALLBACK,
+    Callee,
+    Dialect,
+    ReplyFormat,
+    SchemaError,
+    Vocabulary,
+    compile_format,
+    deadline,
+)
 from toolbound_grammars.formats import COMPILE_SECONDS
 
 
 class Service:
     def __init__(
-        self, name: str, model: Model, engine: Engine, template: Template, sampling: Mapping[str, Any]
+        self,
+        name: str,
+        model: Model,
+        engine: Engine,
+        template: Template,
+        habits: Habits,
+        sampling: Mapping[str, Any],
     ) -> None:
-        self.name, self.engine, self.dialect = name, engine, template.dialect
+        self.name, self.engine, self.dialect = name, engine, habits.dialect
         self.vocabulary = Vocabulary(model.tokenizer)
-        self.prompter = Prompter(model, self.vocabulary, template, engine.context.size)
+        self.prompter = Prompter(model, self.vocabulary, template, habits, engine.context.size)
+        ends = (self.vocabulary.special.get(tag.encode()) for tag in habits.turn_ends)
+        self._turn_ends = [token for token in ends if token is not None]
         self._sampling, self._hit_rates = Sampling(**sampling), HitRates()
 
     def plan(self, request: Request) -> Plan:
@@ -35,9 +53,13 @@ class Service:
             raise RequestError(
                 f"Token {unknown[0]} is not among the model's {self.vocabulary.size}.", "logit_bias"
             )
+        request = _with_prefill(request)
+        # Such calls cannot be told from a JSON answer.
+        is_ambiguous = request.answer is not None and self.dialect.opening.startswith(("{", "[{"))
+        dialect = FALLBACK if is_ambiguous else self.dialect
         try:
             with deadline.limit(COMPILE_SECONDS):  # for all the tools together
-                reply = self._reply_format(request)
+                reply = self._reply_format(request, dialect)
             reply.matcher(self.vocabulary)
         except SchemaError as error:
             is_answer = error.tool is None and request.answer is not None
@@ -46,12 +68,21 @@ class Service:
         request = replace(
             request, messages=_with_answer_format(request), tools=request.tools if reply.callees else ()
         )
-        prompt = self.prompter.tokens(request.messages, request.tools)
+        prompt = self.prompter.prompt(request, dialect)
         return Plan(
-            request, reply, prompt, sampling, self.engine, self.vocabulary, self.prompter, self._hit_rates
+            request,
+            reply,
+            dialect,
+            prompt,
+            sampling,
+            self.engine,
+            self.vocabulary,
+            self.prompter,
+            self._hit_rates,
+            self._turn_ends,
         )
 
-    def _reply_format(self, request: Request) -> ReplyFormat:
+    def _reply_format(self, request: Request, dialect: Dialect) -> ReplyFormat:
         choice, names = request.tool_choice, Counter(tool.name for tool in request.tools)
         if twins := [name for name, count in names.items() if count > 1]:
             raise RequestError(f"Two tools are named {twins[0]!r}; names must be unique.", "tools")
@@ -65,12 +96,21 @@ class Service:
             raise RequestError("tool_choice requires a call, but there is no tool to call.", "tool_choice")
         has_met_tools = bool(request.tools) or any(message.calls for message in request.messages)
         return ReplyFormat(
-            self.dialect if has_met_tools else None,
+            dialect if has_met_tools else None,
             tuple(Callee.of(tool.name, tool.input) for tool in request.tools if tool.name in allowed),
             must_call=choice.mode == "required",
             parallel=choice.parallel,
             answer=None if request.answer is None else compile_format(request.answer),
+            answer_open="" if request.prefill else self.prompter.habits.answer_open,
         )
+
+
+def _with_prefill(request: Request) -> Request:
+    """Beside a format the last message stays history, because the answer must be whole by itself."""
+    *earlier, last = request.messages
+    if last.role != "assistant" or last.calls or not earlier or request.answer is not None:
+        return request
+    return replace(request, messages=tuple(earlier), prefill=last.text)
 
 
 def _with_answer_format(request: Request) -> tuple[Message, ...]:

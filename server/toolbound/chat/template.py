@@ -1,20 +1,30 @@
-"""Renders a model's chat template, and finds its dialect by probing it."""
+"""Renders a model's chat template. It was downloaded, so it runs in a sandbox, within limits."""
 
 import json
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, ClassVar, NoReturn
 
 from jinja2 import TemplateError, nodes
 from jinja2.ext import Extension
 from jinja2.parser import Parser
+from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from toolbound.chat.request import RequestError
 from toolbound.errors import SetupError
-from toolbound_grammars import DIALECTS, FALLBACK, Dialect
+from toolbound_grammars import deadline
 
 Json = Any
-_GREETING = {"role": "user", "content": "Hello"}
+GREETING = {"role": "user", "content": "Hello"}
+RESERVED = ("messages", "tools", "add_generation_prompt", "bos_token", "eos_token")
+RENDER_SECONDS = 5.0
+LONGEST_RENDERING = 64 * 2**20
+_LARGEST_POWER = 64
+
+
+class TemplateRefusal(RequestError):
+    """The template raised on this conversation."""
 
 
 class _GenerationBlocks(Extension):
@@ -36,67 +46,88 @@ def _to_json(value: Json, ensure_ascii: bool = False, **options: Any) -> str:
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
+class _Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset({"*", "**", "+"})
+
+    def call(self, context: Context, function: Any, /, *arguments: Any, **options: Any) -> Any:
+        deadline.check()
+        return super().call(context, function, *arguments, **options)
+
+    def is_safe_attribute(self, owner: Any, name: str, value: Any) -> bool:
+        """Some templates keep a queue of call ids. All that they can reach was made for this request."""
+        return (type(owner) is list and name in ("append", "pop")) or super().is_safe_attribute(
+            owner, name, value
+        )
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        sizes = [len(each) if isinstance(each, str | list | tuple) else each for each in (left, right)]
+        if operator == "**":
+            is_huge = right > _LARGEST_POWER or abs(left) > LONGEST_RENDERING
+        elif all(isinstance(size, int) for size in sizes) and sizes != [left, right]:
+            is_huge = (sizes[0] * sizes[1] if operator == "*" else sum(sizes)) > LONGEST_RENDERING
+        else:
+            is_huge = False
+        if is_huge:
+            _refuse("it makes too large a value")
+        return super().call_binop(context, operator, left, right)
+
+
 class Template:
     def __init__(self, source: str, bos_text: str, eos_text: str) -> None:
-        environment = ImmutableSandboxedEnvironment(
+        self.source = source
+        environment = _Sandbox(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _GenerationBlocks]
         )
         environment.filters["tojson"] = _to_json
+        environment.filters["from_json"] = json.loads
         variables = {
             "raise_exception": _refuse,
             "strftime_now": lambda form: datetime.now().strftime(form),
             "bos_token": bos_text,
             "eos_token": eos_text,
-            "enable_thinking": False,
         }
         try:
             self._template = environment.from_string(source, variables)
             # Most templates expect None for no tools; those written only for tools loop over it.
             self._no_tools: list[Json] | None = None
-            if not self._try([_GREETING]):
+            if not self.attempt([GREETING]):
                 self._no_tools = []
-                self.render([_GREETING])
+                self.render([GREETING])
         except (TemplateError, RequestError) as error:
             raise SetupError(f"The chat template does not work: {error}") from None
-        self.dialect = self._probe()
-        self.has_system_role = "probe_rule" in self._try(
-            [{"role": "system", "content": "probe_rule"}, _GREETING]
-        )
 
-    def render(self, messages: list[Json], tools: list[Json] | None = None) -> str:
+    def render(
+        self,
+        messages: list[Json],
+        tools: list[Json] | None = None,
+        variables: Mapping[str, Json] | None = None,
+        prompts_reply: bool = True,
+    ) -> str:
+        given = {
+            "messages": messages,
+            "tools": tools or self._no_tools,
+            "add_generation_prompt": prompts_reply,
+        }
+        parts, size = [], 0
         try:
-            return self._template.render(
-                messages=messages, tools=tools or self._no_tools, add_generation_prompt=True
-            )
+            with deadline.limit(RENDER_SECONDS):
+                for count, part in enumerate(self._template.generate({**(variables or {}), **given})):
+                    parts.append(part)
+                    if (size := size + len(part)) > LONGEST_RENDERING:
+                        _refuse("it writes too much")
+                    if not count % 1024:
+                        deadline.check()
+        except TimeoutError:
+            raise RequestError("The model's chat template took too long.", "messages") from None
         except Exception as error:  # a template is a program, and can fail in any way
-            raise RequestError(
+            raise TemplateRefusal(
                 f"The model's chat template refused the conversation: {error}", "messages"
             ) from None
+        return "".join(parts)
 
-    def _try(self, messages: list[Json], tools: list[Json] | None = None) -> str:
+    def attempt(self, *arguments: Any, **options: Any) -> str:
+        """Like `render`, but a refusal gives no text."""
         try:
-            return self.render(messages, tools)
-        except RequestError:
+            return self.render(*arguments, **options)
+        except TemplateRefusal:
             return ""
-
-    def _probe(self) -> Dialect:
-        """The dialect whose writer agrees with the template on a call, if tools and results show too."""
-        # A type list and no description, because a template that fails on those cannot carry real tools.
-        parameters = {"type": "object", "properties": {"n": {"type": ["integer", "null"]}}}
-        tool = {"name": "probe_tool", "description": "probe_purpose", "parameters": parameters}
-        call = {
-            "id": "call00001",
-            "type": "function",
-            "function": {"name": "probe_tool", "arguments": {"n": 1}},
-        }
-        messages = [
-            _GREETING,
-            {"role": "assistant", "content": "", "tool_calls": [call]},
-            {"role": "tool", "tool_call_id": "call00001", "name": "probe_tool", "content": "probe_result"},
-        ]
-        text = self._try(messages, [{"type": "function", "function": tool}])
-        if "probe_purpose" in text and "probe_result" in text:
-            for dialect in DIALECTS:
-                if dialect.in_template and dialect.write([("probe_tool", '{"n": 1}')]) in text:
-                    return dialect
-        return FALLBACK

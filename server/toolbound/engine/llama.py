@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import llama_cpp as lib
 import numpy as np
@@ -18,7 +19,9 @@ from numpy.typing import NDArray
 from toolbound.errors import SetupError
 
 Logits = NDArray[np.float32]
+State = NDArray[np.uint8]
 
+VERSION: str = lib.__version__
 BATCH_TOKENS = 512
 _GGML_LOG_ERROR = 4
 _GGML_DEVICE_GPU = 1
@@ -95,7 +98,8 @@ class Model:
         self._vocab = vocab
         self.vocabulary_size: int = lib.llama_vocab_n_tokens(vocab)
         self.trained_context: int = lib.llama_model_n_ctx_train(pointer)
-        self.can_rewind = not (lib.llama_model_is_recurrent(pointer) or lib.llama_model_is_hybrid(pointer))
+        self.is_recurrent = bool(lib.llama_model_is_recurrent(pointer) or lib.llama_model_is_hybrid(pointer))
+        self.window: int = lib.llama_model_n_swa(pointer)
         self.bos: int | None = lib.llama_vocab_bos(vocab) if lib.llama_vocab_get_add_bos(vocab) else None
         self.bos_text = self._text(lib.llama_vocab_bos(vocab))
         self.eos_text = self._text(lib.llama_vocab_eos(vocab))
@@ -103,6 +107,7 @@ class Model:
         end_tokens = [token for token in tokens if lib.llama_vocab_is_eog(vocab, token)]
         if not end_tokens:
             raise SetupError(f"{path} has no end-of-turn token, so it is not a chat model.")
+        self.end_texts = [self._text(token) for token in end_tokens]
         self.tokenizer = lltokenizer_from_vocab(vocab, eos_token=end_tokens)
         added = (
             lib.LLAMA_TOKEN_ATTR_CONTROL | lib.LLAMA_TOKEN_ATTR_USER_DEFINED | lib.LLAMA_TOKEN_ATTR_UNKNOWN
@@ -163,6 +168,14 @@ class CacheFull(Exception):
     """The batch does not fit the KV cache. Nothing was changed."""
 
 
+def _flags(partial: bool) -> Any:
+    return lib.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY if partial else 0
+
+
+def _bytes(state: State) -> Any:
+    return state.ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))
+
+
 class Context:
     """A KV cache whose cells are shared by `slots` sequences. For one thread at a time."""
 
@@ -179,7 +192,9 @@ class Context:
         assert memory is not None and batch is not None
         self._memory, self._batch = memory, batch
         self._vocabulary_size = model.vocabulary_size
-        self.size, self.slots, self.can_rewind = size, slots, model.can_rewind
+        self.size, self.slots, self.is_recurrent, self._window = size, slots, model.is_recurrent, model.window
+        self.forgets = self.is_recurrent or self._window > 0
+        """Whether going back to an earlier token may take a saved state."""
         self.batch_size: int = lib.llama_n_batch(pointer)
 
     def evaluate(self, spans: Sequence[Span]) -> list[list[Logits]]:
@@ -209,9 +224,33 @@ class Context:
         """Keeps a sequence's first `length` tokens. Recurrent models refuse any length but 0."""
         return bool(lib.llama_memory_seq_rm(self._memory, slot, length, -1))
 
-    def share(self, source: int, target: int, length: int) -> None:
-        """Lets an empty sequence start with another's first `length` tokens, without copying them."""
-        lib.llama_memory_seq_cp(self._memory, source, target, 0, length)
+    def shortest_cut(self, slot: int) -> int:
+        """llama.cpp reuses the cells that have left a sliding window, and would cut back to them unawares."""
+        if self.is_recurrent:
+            return self.length(slot)
+        oldest = int(lib.llama_memory_seq_pos_min(self._memory, slot)) if self._window else 0
+        return oldest + self._window if oldest > 0 else 0
+
+    def share(self, source: int, target: int) -> None:
+        """Lets an empty sequence start with another's tokens, without copying them."""
+        lib.llama_memory_seq_cp(self._memory, source, target, -1, -1)
+
+    def state_size(self, slot: int, partial: bool = False) -> int:
+        return int(lib.llama_state_seq_get_size_ext(self._pointer, slot, _flags(partial)))
+
+    def save(self, slot: int, partial: bool = False) -> State:
+        """A sequence's state; with `partial`, only what the model forgets."""
+        state = np.empty(self.state_size(slot, partial), np.uint8)
+        lib.llama_state_seq_get_data_ext(self._pointer, _bytes(state), state.size, slot, _flags(partial))
+        return state
+
+    def restore(self, slot: int, state: State, partial: bool = False) -> bool:
+        """Leaves the sequence empty if the state does not fit."""
+        if lib.llama_state_seq_set_data_ext(self._pointer, _bytes(state), state.size, slot, _flags(partial)):
+            return True
+        _errors.clear()
+        self.cut(slot, 0)
+        return False
 
     def length(self, slot: int) -> int:
         return int(lib.llama_memory_seq_pos_max(self._memory, slot)) + 1

@@ -6,16 +6,24 @@ Each request thinks on a thread of its own, so one that is slow to choose a toke
 import logging
 import threading
 import time
+from collections import deque
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from toolbound.engine.cache import PrefixCache
 from toolbound.engine.llama import CacheFull, Context, Logits, Span
 from toolbound.engine.pass_cost import PassCost
+from toolbound.engine.saved import DiskCache, RamCache
 
 SHORT = 64
 """The most logits that one step may ask for, and the size of a prompt's chunks while others are writing."""
 _PATIENCE = 0.01  # seconds to wait for a request's next step, so that it joins the same batch
+_IDLE_BEFORE_WRITING = 0.5
+_WORTH_WRITING = 512  # tokens
+_MOST_UNWRITTEN = 4
+_TURN_HEADER = 12  # tokens at a prompt's end that the next prompt may spell otherwise
+_BETWEEN_CHECKPOINTS = 128
+_BETWEEN_REPORTS = 10.0
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +46,12 @@ class _Step:
 class Sequence:
     """One reply's use of the model. It takes a place in the queue with its first step."""
 
-    def __init__(self, engine: "Engine") -> None:
-        self._engine = engine
+    def __init__(self, engine: "Engine", prompt: list[int] | None = None, stable: int = 0) -> None:
+        """The first `stable` tokens of the prompt are system text and tools, which others will send too."""
+        self._engine, self.prefix = engine, (prompt or [])[:stable]
+        self.marks = (stable, len(prompt or []) - _TURN_HEADER)
+        """Lengths that later prompts are likely to branch off at."""
+        self.checkpointed = 0
         self.cached: int | None = None
         """How many tokens of its first step came from the cache."""
         self.closed = False
@@ -59,14 +71,16 @@ class Sequence:
 
 
 class Engine:
-    def __init__(self, context: Context) -> None:
-        self.context, self.cache = context, PrefixCache(context)
+    def __init__(self, context: Context, ram: RamCache, disk: DiskCache | None = None) -> None:
+        self.context, self.cache = context, PrefixCache(context, ram, disk)
+        self._unwritten: deque[list[int]] = deque(maxlen=_MOST_UNWRITTEN if disk else 0)
+        self._last_report = 0.0
         self.failure: Exception | None = None
         self._cost = PassCost()
         self._sequences: list[Sequence] = []  # oldest first
         self._most_running = context.slots
         self._changed = threading.Condition()
-        self._stopping = False
+        self._stopping = self._is_stirred = False
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
 
@@ -77,7 +91,8 @@ class Engine:
     @property
     def pass_overhead(self) -> float:
         """What a sequence saves by needing one pass fewer, in tokens. Running sequences share the cost."""
-        return self._cost.overhead / max(1, len(self._sequences)) if self.context.can_rewind else 0
+        # After a wrong draft, a recurrent model must also evaluate the right part of it again.
+        return self._cost.overhead / max(1, len(self._sequences)) / (1 + self.context.is_recurrent)
 
     def submit(self, sequence: Sequence, step: _Step | None) -> None:
         with self._changed:
@@ -89,6 +104,7 @@ class Engine:
                 sequence.step = step
                 if sequence not in self._sequences:
                     self._sequences.append(sequence)
+            self._is_stirred = True
             self._changed.notify()
 
     def stop(self) -> None:
@@ -102,6 +118,10 @@ class Engine:
             while not self._stopping:
                 if batch := self._next_batch():
                     self._evaluate(batch)
+                elif self._unwritten and self._stays_idle():
+                    self.cache.persist(self._unwritten.pop())
+            while self._unwritten and not self._sequences:
+                self.cache.persist(self._unwritten.pop())
         except Exception as error:
             log.exception("The engine failed.")
             self.failure = RuntimeError(f"The engine failed: {error}")
@@ -111,33 +131,42 @@ class Engine:
                 if sequence.step:
                     sequence.step.result.set_exception(self.failure or Closed())
 
+    def _stays_idle(self) -> bool:
+        with self._changed:
+            return not self._changed.wait_for(lambda: self._sequences or self._stopping, _IDLE_BEFORE_WRITING)
+
     def _next_batch(self) -> list[tuple[Sequence, _Step, Span]]:
         with self._changed:
             for sequence in [sequence for sequence in self._sequences if sequence.closed]:
                 self._retire(sequence)
             thinking = [s.expected_until for s in self._sequences if s.step is None]
             delay = max(thinking, default=0) - time.monotonic()
-            batch = self._plan() if delay <= 0 else []
-            if not batch and not self._stopping:
+            waiting, self._is_stirred = list(self._sequences), False
+        # Without the lock, which the event loop takes too: saving or loading a state can take seconds.
+        batch = self._plan(waiting) if delay <= 0 else []
+        with self._changed:
+            if not (batch or self._is_stirred or self._stopping or (self._unwritten and not waiting)):
                 self._changed.wait(delay if delay > 0 else None)
-            return batch
+        return batch
 
     def _retire(self, sequence: Sequence) -> None:
         if sequence.slot is not None:
             self.cache.release(sequence.slot)
             self._most_running = self.context.slots
+            if len(sequence.prefix) >= _WORTH_WRITING and sequence.prefix not in self._unwritten:
+                self._unwritten.append(sequence.prefix)
         if sequence.step:
             sequence.step.result.set_exception(Closed())
         if self._sequences == [sequence]:
             self.cache.check()
         self._sequences.remove(sequence)
 
-    def _plan(self) -> list[tuple[Sequence, _Step, Span]]:
+    def _plan(self, sequences: list[Sequence]) -> list[tuple[Sequence, _Step, Span]]:
         """Short steps, oldest first, and a chunk of one long prompt: the next one may share its prefix."""
         batch, room = [], self.context.batch_size
         reader: tuple[Sequence, _Step, int] | None = None
-        running = sum(sequence.slot is not None for sequence in self._sequences)
-        for sequence in self._sequences:
+        running = sum(sequence.slot is not None for sequence in sequences)
+        for sequence in sequences:
             if (step := sequence.step) is None:
                 continue
             if sequence.slot is None:
@@ -152,15 +181,38 @@ class Engine:
             if (size := len(step.tokens) - start) > SHORT:
                 reader = reader or (sequence, step, sequence.slot)
             elif size <= room:
-                batch.append((sequence, step, Span(sequence.slot, start, step.tokens[start:], step.outputs)))
+                batch.append((sequence, step, self._span(sequence, step, sequence.slot, room)))
                 room -= size
         if reader and room:
-            sequence, step, slot = reader
-            start, room = len(self.cache.tokens[slot]), min(room, SHORT) if batch else room
-            is_last = len(step.tokens) - start <= room
-            chunk = step.tokens[start:] if is_last else step.reusable[start : start + room]
-            batch.append((sequence, step, Span(slot, start, chunk, step.outputs * is_last)))
+            batch.append((*reader[:2], self._span(*reader, min(room, SHORT) if batch else room)))
+            self._report(batch[-1][2].start, len(reader[1].tokens))
         return batch
+
+    def _span(self, sequence: Sequence, step: _Step, slot: int, room: int) -> Span:
+        """As much of a step as there is room for, up to the next point that is worth a checkpoint."""
+        start, certain = len(self.cache.tokens[slot]), len(step.tokens) - step.outputs
+        stops = [min(start + room, certain)] * (len(step.tokens) - start > room)
+        if self.context.forgets:
+            may_be_undone = step.outputs > 1 and self.context.is_recurrent
+            if (
+                start in sequence.marks
+                or may_be_undone
+                or start >= sequence.checkpointed + _BETWEEN_CHECKPOINTS
+            ):
+                self.cache.checkpoint(slot, is_lasting=start in sequence.marks)
+                sequence.checkpointed = start
+            stops += [mark for mark in sequence.marks if start < mark <= certain]
+            stops += [certain] * (may_be_undone and certain - start > _TURN_HEADER)
+        end = min(stops, default=len(step.tokens))
+        return Span(slot, start, step.tokens[start:end], 0 if stops else step.outputs)
+
+    def _report(self, done: int, total: int) -> None:
+        if total - done > 4 * self.context.batch_size or self._last_report:
+            if time.monotonic() > self._last_report + _BETWEEN_REPORTS:
+                log.info("Reading a long prompt: %d of %d tokens (%d%%).", done, total, 100 * done // total)
+                self._last_report = time.monotonic()
+            if total - done <= self.context.batch_size:
+                self._last_report = 0.0
 
     def _evaluate(self, batch: list[tuple[Sequence, _Step, Span]]) -> None:
         spans = [span for _, _, span in batch]
@@ -181,12 +233,11 @@ class Engine:
                     step.result.set_result(rows)
 
     def _make_room(self) -> None:
-        """With nothing idle to evict, the youngest sequence starts again once another has finished."""
+        """With nothing idle to evict, the youngest sequence is set aside until another has finished."""
         if self.cache.evict():
             return
-        with self._changed:
-            *older, youngest = (sequence for sequence in self._sequences if sequence.slot is not None)
-            assert older and youngest.slot is not None, "a sequence alone always fits"
-            self.cache.keep(youngest.slot, [])
-            self.cache.release(youngest.slot)
-            youngest.slot, self._most_running = None, len(older)
+        *older, youngest = (sequence for sequence in list(self._sequences) if sequence.slot is not None)
+        assert older and youngest.slot is not None, "a sequence alone always fits"
+        self.cache.empty(youngest.slot)
+        self.cache.release(youngest.slot)
+        youngest.slot, self._most_running = None, len(older)

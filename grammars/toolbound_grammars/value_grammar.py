@@ -6,20 +6,20 @@ from dataclasses import replace
 from functools import lru_cache
 
 from toolbound_grammars import deadline
+from toolbound_grammars.bounds import string_constants, takes_numbers, takes_strings
 from toolbound_grammars.errors import Unsatisfiable
-from toolbound_grammars.numbers import Number, plain
+from toolbound_grammars.markup import ANYTHING, Markup, literal
+from toolbound_grammars.numbers import Number
 from toolbound_grammars.patterns import Pattern
-from toolbound_grammars.schema import Json
 from toolbound_grammars.shapes import MOST_ORDERED_KEYS, Array, Literals, Object, Place, Shape
-from toolbound_grammars.strings import Text, literal, to_json
-from toolbound_grammars.validation import exact
+from toolbound_grammars.strings import Text, one_of
+from toolbound_grammars.syntax import JSON, JSON_STRING, Quote, Syntax
 
 _MOST_COUNTED = 2**16 - 1  # a larger count is left to the reader
-
-
-def spelling(value: Json) -> str:
-    """How the decoder writes a constant."""
-    return plain(exact(value)) if type(value) is float else to_json(value)
+_RAW_KEY = r'/[^\x00-\x20<>{}\[\](),=:"][^\x00-\x1f<>{}\[\](),=:"]*/'
+_ANY_NUMBER = Number(None, None, None)
+_ANY_CONTAINER = r"/[\[{](?s:.)*/"
+_NO_TOKENS = Markup()
 
 
 def fingerprint(text: str) -> str:
@@ -28,8 +28,8 @@ def fingerprint(text: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _scalar_lark(shape: Number | Text) -> str | None:
-    return shape.lark()
+def _scalar_lark(shape: Number | Text, quote: Quote = JSON_STRING) -> str | None:
+    return shape.lark(quote) if isinstance(shape, Text) else shape.lark()
 
 
 def _repeat(expression: str, least: int, most: int | None) -> str:
@@ -47,11 +47,12 @@ def _inner_places(shape: Shape) -> list[Place]:
     return []
 
 
-class JsonGrammar:
+class ValueGrammar:
     """`rules` define `start_rule`. Grammars with different prefixes can be joined, each rule once."""
 
-    def __init__(self, root: Place, prefix: str) -> None:
-        self._prefix = prefix
+    def __init__(self, root: Place, prefix: str, syntax: Syntax = JSON, markup: Markup = _NO_TOKENS) -> None:
+        self._prefix, self._syntax, self._markup = prefix, syntax.nested, markup
+        self._comma = literal(syntax.nested.comma)
         self._names: dict[object, str] = {}
         self._lines: list[str] = []
         self._possible: set[Place] = set()
@@ -72,7 +73,11 @@ class JsonGrammar:
                 self._expression(shape) for shape in place.shapes if self._is_possible(shape)
             )
             self._lines.append(f"{self._name(place)}: {' | '.join(ways)}")
-        self.start_rule, self.rules = self._name(root), tuple(dict.fromkeys(self._lines))
+        self.start_rule = self._name(root)
+        if syntax.inner:
+            objects = (s for s in root.shapes if isinstance(s, Object) and self._is_possible(s))
+            self.start_rule = self._rule(" | ".join(self._object(shape, syntax) for shape in objects))
+        self.rules = tuple(dict.fromkeys(self._lines))
 
     @staticmethod
     def _reachable(root: Place) -> list[Place]:
@@ -121,27 +126,89 @@ class JsonGrammar:
     def _name(self, key: object) -> str:
         return self._names.setdefault(key, f"{self._prefix}_{len(self._names)}")
 
-    def _scalar(self, expression: str) -> str:
+    def _terminal(self, expression: str) -> str:
         """Named by its content, so that all the tools of a request share one definition."""
-        name = fingerprint(expression) if expression.startswith("%") else fingerprint(expression).upper()
-        self._lines.append(f"{name}: {expression}")
-        return name
+        self._lines.append(f"{fingerprint(expression).upper()}: {expression}")
+        return fingerprint(expression).upper()
 
-    def _member(self, key: str, place: Place) -> str:
-        member = f'{key} ": " {self._name(place)}'
-        self._lines.append(f"{fingerprint(member)}: {member}")
-        return fingerprint(member)
+    def _rule(self, expression: str) -> str:
+        self._lines.append(f"{fingerprint(expression)}: {expression}")
+        return fingerprint(expression)
+
+    def _either(self, ways: list[str]) -> str:
+        return ways[0] if len(ways) == 1 else self._rule(" | ".join(ways))
 
     def _expression(self, shape: Shape) -> str:
-        if isinstance(shape, Literals):
-            return self._scalar(" | ".join(literal(spelling(value)) for value in shape.values))
+        syntax = self._syntax
         if isinstance(shape, Array):
             return self._array(shape)
         if isinstance(shape, Object):
-            return self._object(shape)
-        expression = _scalar_lark(shape)
-        assert expression
-        return self._scalar(expression)
+            return self._object(shape, syntax)
+        ways = [self._string([shape], q, syntax) for q in syntax.strings] if takes_strings([shape]) else []
+        return self._either(ways + [self._terminal(bare) for bare in self._bare(shape, syntax)])
+
+    @staticmethod
+    def _bare(shape: Shape, syntax: Syntax) -> list[str]:
+        """The expression for a shape's numbers and words, if it has any."""
+        if isinstance(shape, Number):
+            return [str(_scalar_lark(shape))]
+        values = [v for v in shape.values if not isinstance(v, str)] if isinstance(shape, Literals) else []
+        return [one_of([each for value in values for each in syntax.spellings(value)])] * bool(values)
+
+    def _argument(self, place: Place, syntax: Syntax) -> str:
+        """A value at the top of arguments that have a syntax of their own."""
+        shapes = [shape for shape in place.shapes if self._is_possible(shape)]
+        has_strings = takes_strings(shapes)
+        ways = [self._string(shapes, quote, syntax) for quote in syntax.strings if has_strings]
+        if has_strings and any(map(syntax.is_undecided, syntax.strings)):
+            return self._either(ways)
+        if scalars := " | ".join(f"({bare})" for shape in shapes for bare in self._bare(shape, syntax)):
+            is_tagged = bool(syntax.others.close)
+            ways.append(self._enclosed(syntax.others, scalars) if is_tagged else self._terminal(scalars))
+        if containers := [self._expression(s) for s in shapes if isinstance(s, Array | Object)]:
+            around = [self._markup.fixed(text) for text in (syntax.others.open, syntax.others.close)]
+            ways.append(self._rule(f" ({' | '.join(containers)}) ".join(around)))
+        return self._either(ways)
+
+    def _string(self, shapes: list[Shape], quote: Quote, syntax: Syntax) -> str:
+        constants = [quote.content(value) for value in string_constants(shapes)]
+        free = [_scalar_lark(shape, quote) or "" for shape in shapes if isinstance(shape, Text)]
+        if syntax.is_undecided(quote):
+            # The lexer cannot follow a string and a value at once, so the reader judges these when they end.
+            words = (s for s in shapes if isinstance(s, Literals))
+            constants += [
+                w for s in words for v in s.values if not isinstance(v, str) for w in syntax.spellings(v)
+            ]
+            free += [str(_ANY_NUMBER.lark())] * takes_numbers(shapes)
+            free += [_ANY_CONTAINER] * any(isinstance(shape, Array | Object) for shape in shapes)
+        rivals = [
+            q.open[len(quote.open) :] for q in syntax.strings if q != quote and q.open.startswith(quote.open)
+        ]
+        return self._quoted(quote, constants, list(filter(None, free)), rivals)
+
+    def _quoted(self, quote: Quote, constants: list[str], free: list[str], rivals: list[str]) -> str:
+        """Any of the texts or the terminals, in quotes. It does not begin like the `rivals` of that quote."""
+        contents = []
+        if constants:
+            contents.append(one_of([constant + quote.pad for constant in constants]))
+        for expression in free:
+            conditions = [f"({expression})"] + [f"~({literal(rival)} {ANYTHING})" for rival in rivals]
+            if not quote.escapes and (expression != ANYTHING or quote.followers):
+                conditions.append(f"~({ANYTHING} ({one_of([e.decode() for e in quote.endings])}) {ANYTHING})")
+            contents.append(f"({' & '.join(conditions)}) {literal(quote.pad)}{'?' * bool(quote.pad)}")
+        return self._enclosed(quote, " | ".join(contents))
+
+    def _enclosed(self, quote: Quote, expression: str) -> str:
+        opener = self._markup.split(quote.open)[-1]
+        tokens, content = (
+            self._markup.fixed(quote.open.removesuffix(opener)),
+            f"{literal(opener)} ({expression})",
+        )
+        if quote.escapes or quote.followers:
+            return self._terminal(f"{content} {literal(quote.close)}")
+        name = fingerprint(content + quote.close)
+        self._lines += self._markup.up_to(name, content, quote.close)
+        return self._rule(f"{tokens} {name}") if tokens else name
 
     def _most_items(self, array: Array) -> int | None:
         limits = [] if array.most is None else [array.most]
@@ -161,10 +228,10 @@ class JsonGrammar:
         tail = ""
         if most is None or most > len(head):
             more = None if most is None else most - len(head)
-            tail = _repeat(f'", " {self._name(array.rest)}', array.least - len(head), more)
+            tail = _repeat(f"{self._comma} {self._name(array.rest)}", array.least - len(head), more)
         for index in reversed(range(len(head))):
             # One rule per item, because llguidance limits how deeply brackets nest.
-            items = f"""{'", " ' * bool(index)}{self._name(head[index])} {tail}"""
+            items = f"{self._comma * bool(index)} {self._name(head[index])} {tail}"
             self._lines.append(f"{self._name((array, index))}: {items}")
             tail = self._name((array, index)) + "?" * (index >= array.least)
         return f'"[" {tail} "]"'
@@ -175,13 +242,15 @@ class JsonGrammar:
         hit, other = self._name(wanted), self._name(array.rest)
         room = None if most is None or most > _MOST_COUNTED else most - count
         enough = f"and(ge([0:16], {count}), ge([16:32], {min(max(array.least - count, 0), _MOST_COUNTED)}))"
-        ways = [f'"]" %if {enough}', f'", " {hit} {name}::incr([0:16]) %if lt([0:16], {count})']
-        ways.append(f'", " {other} {name}::incr([16:32])' + f" %if lt([16:32], {room})" * (room is not None))
+        ways = [f'"]" %if {enough}', f"{self._comma} {hit} {name}::incr([0:16]) %if lt([0:16], {count})"]
+        ways.append(
+            f"{self._comma} {other} {name}::incr([16:32])" + f" %if lt([16:32], {room})" * (room is not None)
+        )
         self._lines.append(f"{name}::_ : " + "\n | ".join(ways))
         return f'"[" {hit} {name}::0x1' + f' | "[" {other} {name}::0x10000' * (room != 0)
 
-    def _unlisted(self, shape: Object) -> Iterator[tuple[str, Place]]:
-        """The keys beyond the listed ones, as Lark, each with its value's place."""
+    def _unlisted(self, shape: Object) -> Iterator[tuple[list[str] | Text, Place]]:
+        """The keys beyond the listed ones, each kind with its value's place."""
         kinds: list[tuple[tuple[Pattern, ...], tuple[Pattern, ...], Place | None]]
         kinds = [((pattern,), (), place) for pattern, place in shape.patterned.items()]
         kinds.append(((), tuple(shape.patterned), shape.others))
@@ -194,7 +263,7 @@ class JsonGrammar:
                     keys = [k for k in keys if all(p.search(k) for p in matching)]
                     keys = [k for k in keys if not any(p.search(k) for p in not_matching)]
                     if keys:
-                        yield " | ".join(literal(to_json(key)) for key in keys), place
+                        yield keys, place
                 elif isinstance(names, Text):
                     narrowed = replace(
                         names,
@@ -202,45 +271,59 @@ class JsonGrammar:
                         not_matching=names.not_matching + not_matching,
                         other_than=(*names.other_than, *shape.members),
                     )
-                    if expression := _scalar_lark(narrowed):
-                        yield expression, place
+                    if _scalar_lark(narrowed):
+                        yield narrowed, place
 
-    def _object(self, shape: Object) -> str:
+    def _member(self, keys: list[str] | Text, place: Place, syntax: Syntax) -> str:
+        ways = []
+        for quote in syntax.keys:
+            if isinstance(keys, list):
+                ways += [self._markup.fixed(quote.write(key)) for key in keys]
+            elif expression := _scalar_lark(keys, quote):
+                ways.append(
+                    self._quoted(quote, [], [expression + f" & {_RAW_KEY}" * (not quote.escapes)], [])
+                )
+        value = self._argument(place, syntax) if syntax.inner else self._name(place)
+        return self._rule(f"({' | '.join(ways)}) {value}")
+
+    def _object(self, shape: Object, syntax: Syntax) -> str:
         """Keys in any order, each once: a rule's parameter has one bit for each key that was written."""
+        begin, comma, end = map(self._markup.fixed, (syntax.open, syntax.comma, syntax.close))
         if shape.most == 0:
-            return '"{" "}"'
+            return f"{begin} {end}"
         optional = [
             k for k, place in shape.members.items() if k not in shape.required and place in self._possible
         ]
-        members = [self._member(literal(to_json(k)), shape.members[k]) for k in shape.required + optional]
+        members = [self._member([key], shape.members[key], syntax) for key in shape.required + optional]
         tracked = members[:MOST_ORDERED_KEYS]
         loose = members[MOST_ORDERED_KEYS:]
-        loose += [self._member(self._scalar(key), place) for key, place in self._unlisted(shape)]
-        ways = ['"{" "}"'] * (not shape.required and not shape.least)
-        name, free = self._name(shape), self._name((shape, "free"))
-        if loose:
-            self._lines.append(f"{free}: {' | '.join(loose)}")
+        loose += [self._member(keys, place, syntax) for keys, place in self._unlisted(shape)]
+        ways = [f"{begin} {end}"] * (not shape.required and not shape.least)
+        name, free = self._name((shape, syntax.open)), self._either(loose) if loose else ""
         if tracked:
-            more = f'(", " {free})* ' * bool(loose)
-            self._lines.append(f"{name}::_ : " + "\n | ".join(self._after_member(shape, name, tracked, more)))
+            more = f"({comma} {free})* " * bool(loose)
+            following = self._after_member(
+                shape, name, [f"{comma} {m} {more}" for m in tracked], end, bool(loose)
+            )
+            self._lines.append(f"{name}::_ : " + "\n | ".join(following))
             room = shape.most is None or shape.most > len(shape.required)
             first = tracked if room else tracked[: len(shape.required)]
-            ways += [f'"{{" {member} {more}{name}::{hex(1 << bit)}' for bit, member in enumerate(first)]
-            ways += [f'"{{" {free} {more}{name}::0x0'] * bool(loose)
+            ways += [f"{begin} {member} {more}{name}::{hex(1 << bit)}" for bit, member in enumerate(first)]
+            ways += [f"{begin} {free} {more}{name}::0x0"] * bool(loose)
         elif loose:
-            more = _repeat(f'", " {free}', shape.least - 1, shape.most and shape.most - 1)
-            ways.append(f'"{{" {free} {more} "}}"')
+            more = _repeat(f"{comma} {free}", shape.least - 1, shape.most and shape.most - 1)
+            ways.append(f"{begin} {free} {more} {end}")
         return " | ".join(ways)
 
     @staticmethod
-    def _after_member(shape: Object, name: str, members: list[str], more: str) -> Iterator[str]:
+    def _after_member(shape: Object, name: str, members: list[str], end: str, is_open: bool) -> Iterator[str]:
         required = min(len(shape.required), len(members))
         done = f"is_ones([0:{required}])" if required else "true"
-        if shape.least > required and not more:
+        if shape.least > required and not is_open:
             done = f"and({done}, bit_count_ge(_, {shape.least}))"
-        yield f'"}}" %if {done}'
+        yield f"{end} %if {done}"
         for bit, member in enumerate(members):
             condition = f"bit_clear({bit})"
             if bit >= required and shape.most is not None and shape.most < len(members):
                 condition = f"and({condition}, bit_count_lt([{required}:64], {shape.most - required}))"
-            yield f'", " {member} {more}{name}::set_bit({bit}) %if {condition}'
+            yield f"{member}{name}::set_bit({bit}) %if {condition}"
