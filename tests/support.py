@@ -13,6 +13,7 @@ import openai
 import uvicorn
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
+from toolbound.api.access import Access
 from toolbound.api.app import create_app
 from toolbound.serve import load
 from toolbound_grammars import DIALECTS
@@ -65,12 +66,12 @@ class Server:
         self.passes, self.prompts, self.steer = [], [], None
         self.real_evaluate = self.evaluate = self.engine.context.evaluate
         self.engine.context.evaluate = self._observed
-        self._prompt_tokens, self._real_prompt = set(), service.prompter.prompt
+        self._prompt_texts, self._real_prompt = set(), service.prompter.prompt
         service.prompter.prompt = self._noted_prompt
 
     def _noted_prompt(self, *arguments, **options):
         prompt = self._real_prompt(*arguments, **options)
-        self._prompt_tokens.add(tuple(prompt.tokens))
+        self._prompt_texts.add(self.service.vocabulary.tokenizer.decode_bytes(prompt.tokens))
         return prompt
 
     def _observed(self, spans):
@@ -78,10 +79,10 @@ class Server:
         self.passes.append(spans)
         for span, rows in zip(spans, results, strict=True):
             tokens = self.engine.cache.tokens[span.slot] + list(span.tokens)
-            known = (len(each) for each in list(self._prompt_tokens) if tuple(tokens[: len(each)]) == each)
-            start, decode = max(known, default=0), self.service.vocabulary.tokenizer.decode_bytes
             for end, row in enumerate(rows, len(tokens) - len(rows) + 1):
-                prompt, reply = decode(tokens[:start]), decode(tokens[start:end])
+                text = self.service.vocabulary.tokenizer.decode_bytes(tokens[:end])
+                prompt = max(filter(text.startswith, list(self._prompt_texts)), key=len, default=b"")
+                reply = text[len(prompt) :]
                 self.prompts.append(prompt.decode(errors="replace"))
                 if self.steer:
                     self.steer(self.prompts[-1], reply, row)
@@ -126,15 +127,15 @@ class Server:
         wait_until(lambda: self.engine.is_idle or self.engine.failure)
         assert self.engine.failure is None
         self.engine.cache.check()
-        self._prompt_tokens.clear()
+        self._prompt_texts.clear()
         self.service.dialect = self.service.prompter.habits.dialect
         self.passes, self.prompts, self.steer, self.evaluate = [], [], None, self.real_evaluate
 
 
 @contextmanager
-def running(model, options):
+def running(model, options, access=Access()):  # noqa: B008
     with load(model, options) as service, socket.create_server(("127.0.0.1", 0)) as listener:
-        http = uvicorn.Server(uvicorn.Config(create_app(service), log_level="warning"))
+        http = uvicorn.Server(uvicorn.Config(create_app(service, access), log_level="warning"))
         thread = threading.Thread(target=http.run, args=([listener],))
         thread.start()
         server = Server(service, f"http://127.0.0.1:{listener.getsockname()[1]}")

@@ -15,6 +15,7 @@ PING = tool("ping")
 
 
 def test_a_stream_adds_up_to_the_plain_reply(server):
+    server.script("A fox, you say? Café 東京. " * 9)  # real logits move a little once the prompt is cached
     server.create(STORY, max_tokens=1)  # so that both runs find the same cache
     plain = server.create(STORY, max_tokens=20)
     chunks = list(server.create(STORY, max_tokens=20, stream=True, stream_options={"include_usage": True}))
@@ -134,7 +135,7 @@ def test_control_token_text_stays_text(each_dialect):
         ({"structured_outputs": {"grammar": "start: <[2]>"}}, "not tokens"),
         ({"structured_outputs": {"regex": r"(a)\1"}}, "back-references"),
         ({"structured_outputs": {"regex": "a", "choice": ["b"]}}, "one format only"),
-        ({"functions": [{"name": "old"}]}, "send `tools`"),
+        ({"functions": [{"name": "old"}], "tools": [PING]}, "not both"),
     ],
 )
 @pytest.mark.parametrize("stream", [False, True])

@@ -36,7 +36,8 @@ def test_serving_with_options_from_the_environment(small_model, tmp_path):
                 )
         finally:
             process.send_signal(signal.SIGINT)
-        assert process.communicate(timeout=30)[1].strip() == ""
+        [line] = process.communicate(timeout=30)[1].strip().splitlines()
+        assert re.fullmatch(r"req_\w+ /v1/chat/completions 200 in .* 3 out", line)
 
 
 @pytest.mark.parametrize("fault", ["Cannot load", "Cannot listen"])

@@ -3,6 +3,7 @@
 import openai
 import pytest
 
+from clients import PROTOCOLS
 from support import HERMES_TEMPLATE, calls_of, running, tool
 from toolbound.serve import Options
 
@@ -41,15 +42,24 @@ def test_thinking_comes_apart_and_a_call_inside_it_is_no_call(thinker, stream):
     assert choice.finish_reason == "stop" and not choice.message.tool_calls
 
 
-def test_a_call_follows_the_thinking_which_the_next_lap_sees(thinker):
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("stream", [False, True])
+def test_every_protocol_carries_thinking_there_and_back(thinker, protocol, stream):
+    thinker.script(f"{thinker.opener}It is dark.</think>\n\n{CALL}")
+    client = protocol(thinker.url)
+    with client.sdk:
+        reply = client.ask(client.user("Go."), tools=[LAMP], think=True, stream=stream)
+        client.ask(client.user("Go.") + reply.turn + client.results(reply, ["lit"]), think=True, most=1)
+    assert (reply.thought, reply.text, reply.calls) == ("It is dark.", "", [("lamp", {"on": True})])
+    assert "<think>It is dark.</think>" in thinker.prompts[-1]
+
+
+def test_thinking_is_counted(thinker):
     thinker.script(f"{thinker.opener}It is dark.</think>\n\n{CALL}")
     reply = thinker.create("Go.", tools=[LAMP])
     message = reply.choices[0].message
     assert calls_of(reply.choices[0]) == [("lamp", {"on": True})] and message.content is None
     assert 4 < reply.usage.completion_tokens_details.reasoning_tokens < reply.usage.completion_tokens
-    result = {"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": "lit"}
-    thinker.ask([{"role": "user", "content": "Go."}, message, result], tools=[LAMP], max_tokens=1)
-    assert "<think>It is dark.</think>" in thinker.prompts[-1]
 
 
 @pytest.mark.parametrize(

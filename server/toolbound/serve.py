@@ -12,6 +12,7 @@ from pathlib import Path
 
 import uvicorn
 
+from toolbound.api.access import Access
 from toolbound.api.app import create_app
 from toolbound.chat.probe import probe
 from toolbound.chat.service import Service
@@ -124,4 +125,4 @@ def serve(model: str | None, home: Path, host: str, port: int, options: Options)
     sys.setswitchinterval(0.0005)
     with listener, load(resolve(model, home), options) as service:
         log.info("Serving at http://%s:%d/v1", f"[{host}]" if is_ipv6 else host, listener.getsockname()[1])
-        uvicorn.Server(uvicorn.Config(create_app(service), log_level="warning")).run([listener])
+        uvicorn.Server(uvicorn.Config(create_app(service, Access()), log_level="warning")).run([listener])

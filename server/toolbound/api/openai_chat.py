@@ -1,20 +1,16 @@
 """Chat Completions replies, written from our events."""
 
-import json
-import logging
-import secrets
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
-from dataclasses import asdict
+from collections.abc import Iterable
 from typing import Any
 
-from toolbound.api.openai_errors import ApiError, as_api_error
+from sse_starlette import ServerSentEvent
+
+from toolbound.api.errors import ApiError
+from toolbound.api.openai_chat_request import ChatRequest
+from toolbound.api.writer import Frames, Json, Writer, extension, frame, new_id
 from toolbound.chat.events import Done, Ending, Event, Logprob, Text, Thought
 from toolbound.chat.request import ToolCall
-
-Json = dict[str, Any]
-Replies = AsyncGenerator[tuple[int, Event]]
 
 _FINISH_REASONS = {
     Ending.ANSWERED: "stop",
@@ -24,96 +20,13 @@ _FINISH_REASONS = {
     Ending.CONTEXT_FULL: "length",
 }
 
-log = logging.getLogger(__name__)
 
-
-async def completion(replies: Replies, model: str, count: int, with_logprobs: bool) -> Json:
-    collected: list[list[Event]] = [[] for _ in range(count)]
-    async with aclosing(replies):
-        async for index, event in replies:
-            collected[index].append(event)
-    choices, endings = [], []
-    for index, (*events, done) in enumerate(collected):
-        assert isinstance(done, Done)
-        texts = [event for event in events if isinstance(event, Text)]
-        calls = [_call(event) for event in events if isinstance(event, ToolCall)]
-        content = "".join(text.text for text in texts)
-        message: Json = {"role": "assistant", "content": content or (None if calls else ""), "refusal": None}
-        if thought := "".join(event.text for event in events if isinstance(event, Thought)):
-            message["reasoning_content"] = thought
-        if calls:
-            message["tool_calls"] = calls
-        logprobs = _logprobs(texts) if with_logprobs else None
-        choices.append({"index": index, "message": message, "logprobs": logprobs, **_finish(done)})
-        endings.append(done)
-    return _head("chat.completion", model) | {"choices": choices, "usage": _usage(endings)}
-
-
-async def chunks(replies: Replies, model: str, count: int, with_usage: bool) -> AsyncIterator[str]:
-    head = _head("chat.completion.chunk", model)
-
-    def chunk(index: int, delta: Json, **more: Any) -> str:
-        return json.dumps(
-            head | {"choices": [{"index": index, "delta": delta, "finish_reason": None} | more]}
-        )
-
-    for index in range(count):
-        yield chunk(index, {"role": "assistant"})
-    calls, endings, has_content = [0] * count, [], [False] * count
-    try:
-        async with aclosing(replies):
-            async for index, event in replies:
-                if isinstance(event, Text):
-                    has_content[index] = True
-                    yield chunk(
-                        index,
-                        {"content": event.text},
-                        logprobs=_logprobs([event]) if event.logprobs else None,
-                    )
-                elif isinstance(event, Thought):
-                    yield chunk(index, {"reasoning_content": event.text})
-                elif isinstance(event, ToolCall):
-                    yield chunk(index, {"tool_calls": [{"index": calls[index]} | _call(event)]})
-                    calls[index] += 1
-                else:
-                    endings.append(event)
-                    yield chunk(
-                        index, {} if has_content[index] or calls[index] else {"content": ""}, **_finish(event)
-                    )
-    except Exception as error:  # the headers have gone, so the error travels in the stream
-        if not isinstance(error, ApiError):
-            log.exception("A streamed request failed.")
-        yield json.dumps(as_api_error(error).body)
-        return
-    if with_usage:
-        yield json.dumps(head | {"choices": [], "usage": _usage(endings)})
-    yield "[DONE]"
-
-
-def _head(kind: str, model: str) -> Json:
-    return {
-        "id": f"chatcmpl-{secrets.token_hex(12)}",
-        "object": kind,
-        "created": int(time.time()),
-        "model": model,
-    }
-
-
-def _call(call: ToolCall) -> Json:
-    kind, field = ("custom", "input") if call.is_raw else ("function", "arguments")
-    return {"id": call.id, "type": kind, kind: {"name": call.name, field: call.arguments}}
-
-
-def _finish(done: Done) -> Json:
+def raise_if_failed(done: Done) -> None:
     if done.ending is Ending.ENFORCEMENT_FAILED:
         raise ApiError(400, done.detail, code="schema_enforcement_failed")
-    finish: Json = {"finish_reason": _FINISH_REASONS[done.ending]}
-    if done.adjustments:
-        finish["toolbound"] = {"adjusted": [asdict(adjustment) for adjustment in done.adjustments]}
-    return finish
 
 
-def _logprobs(texts: list[Text]) -> Json:
+def logprob_entries(texts: Iterable[Text]) -> list[Json]:
     def entry(each: Logprob) -> Json:
         return {
             "token": each.piece.decode(errors="replace"),
@@ -122,15 +35,104 @@ def _logprobs(texts: list[Text]) -> Json:
         }
 
     tokens = (each for text in texts for each in text.logprobs)
-    return {"content": [entry(each) | {"top_logprobs": [*map(entry, each.alternatives)]} for each in tokens]}
+    return [entry(each) | {"top_logprobs": [*map(entry, each.alternatives)]} for each in tokens]
 
 
-def _usage(endings: list[Done]) -> Json:
-    prompt, output = endings[0].prompt_tokens, sum(done.output_tokens for done in endings)
-    return {
-        "prompt_tokens": prompt,
-        "completion_tokens": output,
-        "total_tokens": prompt + output,
-        "prompt_tokens_details": {"cached_tokens": min(done.cached_tokens for done in endings)},
-        "completion_tokens_details": {"reasoning_tokens": sum(done.reasoning_tokens for done in endings)},
-    }
+class ChatWriter(Writer[ChatRequest]):
+    NAME = "chat"
+    OVERFLOW = (
+        "This model's maximum context length is {limit} tokens. However, your messages and tools take at "
+        "least {tokens} tokens. Shorten them, or serve with a larger --ctx."
+    )
+
+    def __init__(self, body: ChatRequest, model: str) -> None:
+        super().__init__(body, model)
+        self._head = {"id": new_id("chatcmpl-"), "created": int(time.time()), "model": model}
+        self._texts: list[list[Text]] = [[] for _ in range(body.n)]
+        self._thoughts: list[list[str]] = [[] for _ in range(body.n)]
+        self._calls: list[list[Json]] = [[] for _ in range(body.n)]
+        self._endings: dict[int, Done] = {}
+
+    @staticmethod
+    def envelope(error: ApiError) -> Json:
+        kind = "server_error" if error.status >= 500 else "invalid_request_error"
+        return {"error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}}
+
+    def _chunk(self, index: int, delta: Json, **more: Any) -> ServerSentEvent:
+        choice = {"index": index, "delta": delta, "finish_reason": None} | more
+        return frame(self._head | {"object": "chat.completion.chunk", "choices": [choice]})
+
+    def begin(self, prompt_tokens: int) -> Frames:
+        return (self._chunk(index, {"role": "assistant"}) for index in range(self.body.n))
+
+    def write(self, index: int, event: Event) -> Frames:
+        calls = self._calls[index]
+        if isinstance(event, Text):
+            self._texts[index].append(event)
+            logprobs = {"content": logprob_entries([event])} if event.logprobs else None
+            yield self._chunk(index, {"content": event.text}, logprobs=logprobs)
+        elif isinstance(event, Thought):
+            self._thoughts[index].append(event.text)
+            yield self._chunk(index, {"reasoning_content": event.text})
+        elif isinstance(event, ToolCall):
+            kind, field = ("custom", "input") if event.is_raw else ("function", "arguments")
+            calls.append({"id": event.id, "type": kind, kind: {"name": event.name, field: event.arguments}})
+            yield self._chunk(index, self._with_calls([{"index": len(calls) - 1} | calls[-1]]))
+        else:
+            raise_if_failed(event)
+            self._endings[index] = event
+            yield self._chunk(
+                index, {} if self._texts[index] or calls else {"content": ""}, **self._finish(event)
+            )
+
+    def _with_calls(self, calls: list[Json]) -> Json:
+        return {"function_call": calls[0]["function"]} if self.body.functions else {"tool_calls": calls}
+
+    def _finish(self, done: Done) -> Json:
+        is_old_call = self.body.functions and done.ending is Ending.CALLED
+        return {
+            "finish_reason": "function_call" if is_old_call else _FINISH_REASONS[done.ending]
+        } | extension(done)
+
+    def end(self) -> Frames:
+        if self.body.stream_options.include_usage:
+            yield frame(
+                self._head | {"object": "chat.completion.chunk", "choices": [], "usage": self._usage()}
+            )
+        yield frame("[DONE]")
+
+    def keep_alive(self) -> Frames:
+        yield ServerSentEvent(comment="ping", sep="\n")
+
+    def whole(self) -> Json:
+        choices = [self._choice(index) for index in range(self.body.n)]
+        return self._head | {"object": "chat.completion", "choices": choices, "usage": self._usage()}
+
+    def _choice(self, index: int) -> Json:
+        texts, calls = self._texts[index], self._calls[index]
+        content = "".join(text.text for text in texts)
+        message: Json = {"role": "assistant", "content": content or (None if calls else ""), "refusal": None}
+        if self._thoughts[index]:
+            message["reasoning_content"] = "".join(self._thoughts[index])
+        if calls:
+            message |= self._with_calls(calls)
+        logprobs = (
+            {"content": logprob_entries(texts)} if self.body.logprobs or self.body.top_logprobs else None
+        )
+        return {
+            "index": index,
+            "message": message,
+            "logprobs": logprobs,
+            **self._finish(self._endings[index]),
+        }
+
+    def _usage(self) -> Json:
+        endings = list(self._endings.values())
+        prompt, output = endings[0].prompt_tokens, sum(done.output_tokens for done in endings)
+        return {
+            "prompt_tokens": prompt,
+            "completion_tokens": output,
+            "total_tokens": prompt + output,
+            "prompt_tokens_details": {"cached_tokens": min(done.cached_tokens for done in endings)},
+            "completion_tokens_details": {"reasoning_tokens": sum(done.reasoning_tokens for done in endings)},
+        }

@@ -1,20 +1,27 @@
-"""A Chat Completions request, and how it becomes ours. Unknown fields are ignored."""
+"""A Chat Completions request, and how it becomes ours."""
 
 import json
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from outlines.types import CFG, Choice, Regex, at_least
+from outlines.types import CFG, Choice, Regex
 from outlines.types.dsl import Term
-from pydantic import (
-    AliasChoices,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    model_validator,
-)
+from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
+from toolbound.api.wire import (
+    ANY_OBJECT,
+    MOST_CHOICES,
+    NO_PARAMETERS,
+    Body,
+    Content,
+    Grammar,
+    JsonText,
+    SamplingFields,
+    Stops,
+    Wire,
+    raw_input,
+    text_of,
+)
 from toolbound.chat.request import (
     Effort,
     Message,
@@ -25,80 +32,26 @@ from toolbound.chat.request import (
     ToolCall,
     ToolChoice,
 )
-from toolbound.engine.sampler import Sampling
 from toolbound_grammars import AnyDraft
 
-MOST_CHOICES = 128
-_ANY_OBJECT = {"type": "object"}
-# Fields that would change what the reply means, and that nothing here honours.
-_REFUSED = {
-    "functions": "send `tools` instead",
-    "function_call": "send `tool_choice` instead",
-    "audio": "only text is served",
-    "web_search_options": "the server runs no tools",
-    **dict.fromkeys(
-        ["guided_json", "guided_regex", "guided_choice", "guided_grammar", "grammar", "json_schema"],
-        "send `response_format` or `structured_outputs` instead",
-    ),
-}
 
-
-class _Wire(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _null_is_unset(cls, data: Any) -> Any:
-        return (
-            {key: value for key, value in data.items() if value is not None}
-            if isinstance(data, dict)
-            else data
-        )
-
-
-def _text_of(content: Any) -> Any:
-    if not isinstance(content, list):
-        return content
-    texts = []
-    for part in content:
-        kind = part.get("type") if isinstance(part, dict) else None
-        if kind not in ("text", "refusal"):
-            raise ValueError(f"a part of type {kind!r} cannot be served; this server reads text only")
-        if not isinstance(part.get(kind), str):
-            raise ValueError(f"a {kind} part needs a string in {kind!r}")
-        texts.append(part[kind])
-    return "\n".join(texts)
-
-
-class _Grammar(_Wire):
-    syntax: Literal["lark", "regex"]
-    definition: str
-
-
-class _InputFormat(_Wire):
+class _InputFormat(Wire):
     type: Literal["text", "grammar"] = "text"
-    grammar: _Grammar | None = None
-
-    def term(self) -> Term:
-        if self.type == "text":
-            return at_least(0, Regex(r"[\s\S]"))
-        if self.grammar is None:
-            raise RequestError("A custom tool's format of type 'grammar' needs a `grammar`.", "tools")
-        return (CFG if self.grammar.syntax == "lark" else Regex)(self.grammar.definition)
+    grammar: Grammar = Grammar()
 
 
-class _Named(_Wire):
+class _Named(Wire):
     """What stands under `function` or `custom`: in a definition, a call or a choice."""
 
     name: str
     description: str = ""
-    parameters: Any = _ANY_OBJECT | {"properties": {}}
+    parameters: Any = NO_PARAMETERS
     format: _InputFormat = _InputFormat()
-    arguments: Annotated[str, BeforeValidator(lambda v: json.dumps(v) if isinstance(v, dict) else v)] = ""
+    arguments: JsonText = ""
     input: str = ""
 
 
-class _Typed(_Wire):
+class _Typed(Wire):
     id: str = ""
     type: Literal["function", "custom"] = "function"
     function: _Named | None = None
@@ -116,7 +69,11 @@ class _Typed(_Wire):
         return body
 
     def tool(self) -> Tool:
-        term = self.body.format.term() if self.type == "custom" else AnyDraft(self.body.parameters)
+        term = (
+            raw_input(self.body.format.type, self.body.format.grammar)
+            if self.type == "custom"
+            else AnyDraft(self.body.parameters)
+        )
         return Tool(self.body.name, self.body.description, term)
 
     def call(self) -> ToolCall:
@@ -124,31 +81,40 @@ class _Typed(_Wire):
         return ToolCall(self.id, self.body.name, self.body.input if is_raw else self.body.arguments, is_raw)
 
 
-class _Message(_Wire):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Annotated[str, BeforeValidator(_text_of)] = ""
+class _Message(Wire):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: Content = []
     refusal: str = ""
-    reasoning_content: str = Field("", validation_alias=AliasChoices("reasoning_content", "reasoning"))
+    reasoning_content: str = Field(
+        default="", validation_alias=AliasChoices("reasoning_content", "reasoning")
+    )
     name: str = ""
     tool_calls: list[_Typed] = []
     tool_call_id: str = ""
+    function_call: _Named | None = None
+
+    def _calls(self) -> Iterator[ToolCall]:
+        yield from (call.call() for call in self.tool_calls)
+        if old := self.function_call:
+            yield ToolCall(old.name, old.name, old.arguments)
 
     def message(self) -> Message:
-        if self.tool_calls and self.role != "assistant":
+        calls = tuple(self._calls())
+        if calls and self.role != "assistant":
             raise RequestError(
                 f"Only an assistant message can have tool_calls, not a {self.role} one.", "messages"
             )
+        if self.role in ("tool", "function"):
+            key = self.tool_call_id if self.role == "tool" else self.name
+            return Message("tool", text_of(self.content, is_result=True), call_id=key)
         speaker = f"{self.name}: " if self.name and self.role == "user" else ""
+        text = speaker + (text_of(self.content) or self.refusal)
         return Message(
-            "system" if self.role == "developer" else self.role,
-            speaker + (self.content or self.refusal),
-            tuple(call.call() for call in self.tool_calls),
-            self.tool_call_id,
-            self.reasoning_content,
+            "system" if self.role == "developer" else self.role, text, calls, "", self.reasoning_content
         )
 
 
-class _Allowed(_Wire):
+class _Allowed(Wire):
     mode: Literal["auto", "required", "none"]
     tools: list[_Typed] | None = None
     is_named: bool = False
@@ -163,15 +129,15 @@ def _as_allowed(choice: Any) -> Any:
     return {"mode": "required", "tools": [choice], "is_named": True}
 
 
-class _SchemaFormat(_Wire):
+class _SchemaFormat(Wire):
     description: str = ""
     schema_: Any = Field(alias="schema")
 
 
-class _ResponseFormat(_Wire):
+class _ResponseFormat(Wire):
     type: Literal["text", "json_object", "json_schema"] = "text"
     json_schema: _SchemaFormat | None = None
-    schema_: Any = Field(default=_ANY_OBJECT, alias="schema")  # llama-server's spelling, beside json_object
+    schema_: Any = Field(default=ANY_OBJECT, alias="schema")  # llama-server's spelling, beside json_object
 
     def terms(self) -> list[Term]:
         if self.type != "json_schema":
@@ -183,7 +149,7 @@ class _ResponseFormat(_Wire):
         return [AnyDraft(self.json_schema.schema_)]
 
 
-class _StructuredOutputs(_Wire):
+class _StructuredOutputs(Wire):
     """vLLM's field."""
 
     json_: Annotated[Any, BeforeValidator(lambda v: json.loads(v) if isinstance(v, str) else v)] = Field(
@@ -196,68 +162,51 @@ class _StructuredOutputs(_Wire):
     structural_tag: None = None
 
     def terms(self) -> list[Term]:
-        given = [(AnyDraft, self.json_), (AnyDraft, _ANY_OBJECT if self.json_object else None)]
+        given = [(AnyDraft, self.json_), (AnyDraft, ANY_OBJECT if self.json_object else None)]
         given += [(Regex, self.regex), (Choice, self.choice), (CFG, self.grammar)]  # type: ignore[list-item]
         return [make(source) for make, source in given if source is not None]
 
 
-class _StreamOptions(_Wire):
+class _StreamOptions(Wire):
     include_usage: bool = False
 
 
-class ChatRequest(_Wire):
-    model: str = ""
+def _old_choice(choice: Any) -> Any:
+    return _as_allowed({"function": choice} if isinstance(choice, dict) else choice)
+
+
+class ChatRequest(Body, SamplingFields):
+    REFUSED: ClassVar = {
+        "audio": "only text is served",
+        "web_search_options": "the server runs no tools",
+        **dict.fromkeys(
+            ["guided_json", "guided_regex", "guided_choice", "guided_grammar", "grammar", "json_schema"],
+            "send `response_format` or `structured_outputs` instead",
+        ),
+    }
+
     messages: list[_Message] = Field(min_length=1)
     tools: list[_Typed] = []
     tool_choice: Annotated[_Allowed, BeforeValidator(_as_allowed)] = _Allowed(mode="auto")
     parallel_tool_calls: bool = True
+    functions: list[_Named] = []
+    function_call: Annotated[_Allowed | None, BeforeValidator(_old_choice)] = None
     response_format: _ResponseFormat = _ResponseFormat()
     structured_outputs: _StructuredOutputs = _StructuredOutputs()
     modalities: list[Literal["text"]] = []
-    stream: bool = False
     stream_options: _StreamOptions = _StreamOptions()
-    n: int = Field(1, ge=1, le=MOST_CHOICES)
-    max_tokens: int | None = Field(None, ge=1)
-    max_completion_tokens: int | None = Field(None, ge=1)
-    stop: Annotated[
-        list[Annotated[str, Field(max_length=1000)]],
-        BeforeValidator(lambda v: [v] if isinstance(v, str) else v),
-    ] = Field([], max_length=64)
+    n: int = Field(default=1, ge=1, le=MOST_CHOICES)
+    max_tokens: int | None = Field(default=None, ge=1)
+    max_completion_tokens: int | None = Field(default=None, ge=1)
+    stop: Stops = []
     logprobs: bool = False
-    top_logprobs: int = Field(0, ge=0, le=20)
-    temperature: float | None = Field(None, ge=0, le=2)
-    top_p: float | None = Field(None, ge=0, le=1)
-    top_k: int | None = Field(None, ge=-1)
-    min_p: float | None = Field(None, ge=0, le=1)
-    presence_penalty: float | None = Field(None, ge=-2, le=2)
-    frequency_penalty: float | None = Field(None, ge=-2, le=2)
-    repetition_penalty: float | None = Field(
-        None, ge=0.01, le=100, validation_alias=AliasChoices("repetition_penalty", "repeat_penalty")
-    )
-    seed: int | None = None
+    top_logprobs: int = Field(default=0, ge=0, le=20)
     reasoning_effort: Effort | None = None
-    thinking_token_budget: int | None = Field(None, ge=0)
-    chat_template_kwargs: dict[str, Any] = {}
-    logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] = {}
+    thinking_token_budget: int | None = Field(default=None, ge=0)
 
-    @model_validator(mode="before")
-    @classmethod
-    def _nothing_refused(cls, data: Any) -> Any:
-        for name, advice in _REFUSED.items():
-            if isinstance(data, dict) and data.get(name) is not None:
-                raise RequestError(f"`{name}` is not supported: {advice}.", name)
-        return data
-
-    @classmethod
-    def parse(cls, body: bytes) -> Self:
-        try:
-            return cls.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
-        except ValidationError as error:
-            first = error.errors()[0]
-            field = ".".join(map(str, first["loc"])) or None
-            raise RequestError(
-                f"{field or 'The request body'}: {first['msg'].removeprefix('Value error, ')}", field
-            ) from None
+    @property
+    def choices(self) -> int:
+        return self.n
 
     def request(self) -> Request:
         answers = self.response_format.terms() + self.structured_outputs.terms()
@@ -265,21 +214,23 @@ class ChatRequest(_Wire):
             raise RequestError(
                 "Give one format only, in response_format or structured_outputs.", "response_format"
             )
-        choice, schema_format = self.tool_choice, self.response_format.json_schema
+        if self.functions and self.tools:
+            raise RequestError("Send `tools` or the older `functions`, not both.", "functions")
+        tools = self.tools or [_Typed(function=function) for function in self.functions]
+        choice, schema_format = self.function_call or self.tool_choice, self.response_format.json_schema
         return Request(
             messages=tuple(message.message() for message in self.messages),
-            tools=tuple(tool.tool() for tool in self.tools),
+            tools=tuple(tool.tool() for tool in tools),
             tool_choice=ToolChoice(
                 choice.mode,
                 None if choice.tools is None else tuple(tool.body.name for tool in choice.tools),
-                parallel=self.parallel_tool_calls and not choice.is_named,
+                parallel=self.parallel_tool_calls and not (choice.is_named or self.functions),
             ),
             answer=answers[0] if answers else None,
             answer_description=schema_format.description if schema_format else "",
-            sampling=self.model_dump(include=set(Sampling.__dataclass_fields__), exclude_unset=True),
+            sampling=self.sampling(),
             max_tokens=self.max_completion_tokens or self.max_tokens,
             stop=tuple(self.stop),
             top_logprobs=self.top_logprobs if self.logprobs or self.top_logprobs else None,
             thinking=Thinking(self.reasoning_effort, self.thinking_token_budget),
-            template_variables=self.chat_template_kwargs,
         )

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import AsyncGenerator, Awaitable
+from contextlib import suppress
 from typing import TypeVar
 
 from starlette.requests import ClientDisconnect, Request
@@ -14,21 +15,29 @@ T = TypeVar("T")
 KEEP_ALIVE_SECONDS = 15.0
 
 
-async def replies(plan: Plan, count: int) -> AsyncGenerator[tuple[int, Event]]:
-    """The events of `count` replies, each with its reply's index. Closing this cancels them."""
+async def replies(plan: Plan, count: int) -> AsyncGenerator[tuple[int, Event | None]]:
+    """The events of `count` replies, each with its reply's index, and None when a keep-alive is due.
+
+    Closing this cancels them.
+    """
     loop = asyncio.get_running_loop()
-    queue: asyncio.Queue[tuple[int, Event] | Exception | None] = asyncio.Queue()
+    queue: asyncio.Queue[tuple[int, Event | None] | Exception | None] = asyncio.Queue()
 
     def run(index: int, generation: Generation) -> None:
-        try:
-            for event in generation.events():
-                loop.call_soon_threadsafe(queue.put_nowait, (index, event))
-        except Exception as error:
-            loop.call_soon_threadsafe(queue.put_nowait, error)
-        if not loop.is_closed():
+        with suppress(RuntimeError):  # the loop has closed
+            try:
+                for event in generation.events():
+                    loop.call_soon_threadsafe(queue.put_nowait, (index, event))
+            except Exception as error:
+                loop.call_soon_threadsafe(queue.put_nowait, error)
             loop.call_soon_threadsafe(queue.put_nowait, None)
 
-    generations = [Generation(plan, index) for index in range(count)]
+    async def tick() -> None:
+        while True:
+            await asyncio.sleep(KEEP_ALIVE_SECONDS)
+            queue.put_nowait((0, None))
+
+    generations, ticker = [Generation(plan, index) for index in range(count)], loop.create_task(tick())
     try:
         for numbered in enumerate(generations):
             threading.Thread(target=run, args=numbered, name="reply", daemon=True).start()
@@ -38,6 +47,7 @@ async def replies(plan: Plan, count: int) -> AsyncGenerator[tuple[int, Event]]:
                     raise item
                 yield item
     finally:
+        ticker.cancel()
         for generation in generations:
             generation.cancel()
 

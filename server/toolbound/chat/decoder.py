@@ -10,6 +10,7 @@ import numpy as np
 from toolbound.chat.closing_tags import ClosingTags
 from toolbound.chat.drafts import Lookahead
 from toolbound.chat.events import Logprob
+from toolbound.chat.ledger import Ledger, Source
 from toolbound.chat.recovery import CONTAINER_BOUNDS, Recovery
 from toolbound.engine.llama import Logits
 from toolbound.engine.sampler import Sampler, log_probabilities
@@ -36,6 +37,7 @@ class Decoder:
         recovery: Recovery,
         top_logprobs: int | None,
         turn_ends: list[int],
+        ledger: Ledger,
     ) -> None:
         """`turn_ends` are tokens with which the model ends its turn, though its file does not say so."""
         self.constraint, self.recovery, self._vocabulary = constraint, recovery, constraint.vocabulary
@@ -45,17 +47,20 @@ class Decoder:
         self.logprobs: dict[int, Logprob] = {}
         """By the token's index in the reply."""
         self._queued: deque[int] = deque()
-        self._value_ends = b""
+        self._value_ends, self._ledger = b"", ledger
+        self._was_asked, self._offered = False, 0
         self._respelled: set[bytes] = set()
 
     def resume(self, text: bytes) -> None:
         """Starts from text that the client already has."""
         for token in self._vocabulary.spell(text):
             self.constraint.accept(token)
+            self._ledger.add(token, "forced")
 
     def offer(self, tokens: list[int]) -> None:
         """Takes tokens that the model has chosen already, for as long as they are allowed."""
         self._queued.extend(tokens)
+        self._offered = len(tokens)
 
     def step(self) -> Position | None:
         """Writes a token or steps back. Returns the last position once the turn is over.
@@ -63,13 +68,16 @@ class Decoder:
         Raises Violation when stepping back has been tried enough.
         """
         constraint = self.constraint
+        self._was_asked = len(constraint.tokens) < self._offered
         try:
             token = None if constraint.is_complete else self._next_token()
             if constraint.is_complete or token in self._vocabulary.end_tokens:
                 return constraint.parser.finish(constraint.position, constraint.text)
             if token is not None:
                 self._record_logprobs(token)
+                source = self._source(token)
                 constraint.accept(token)
+                self._ledger.add(token, source)
         except Violation as violation:
             self._queued.clear()
             is_handled = _is_bound(violation) and self._resolve(violation, constraint.text)
@@ -77,7 +85,14 @@ class Decoder:
                 raise
             if self.recovery.steps_back >= _RETRIES_BEFORE_HEAT:
                 self._sampler.temperature = max(self._sampler.temperature, 0.7)
+        self._ledger.keep(len(constraint.tokens))
         return None
+
+    def _source(self, token: int) -> Source:
+        if not self._was_asked:
+            return "forced"
+        at = len(self._prompt()) + len(self.constraint.tokens)
+        return "drafted" if self._lookahead.was_drafted(token, at) else "sampled"
 
     def _logits(self, beyond: list[int] | None = None) -> Logits:
         tokens = self._prompt() + self.constraint.tokens + (beyond or [])
@@ -103,7 +118,7 @@ class Decoder:
         if forced and not constraint.is_near_bound and not self._closing_tags.is_in_doubt:
             return forced[0]
         logits = self._sampler.adjusted(self._logits(), constraint.tokens)
-        frame = constraint.position.frame
+        frame, self._was_asked = constraint.position.frame, not forced
         if frame and frame.kind is Kind.BARE and constraint.text == self._value_ends:
             return self._pick_allowed(logits, self._vocabulary.ending_number)  # we wrote it whole
         if self._turn_ends:

@@ -46,6 +46,7 @@ class Lookahead:
         self._engine, self._sequence, self._guesser, self._rates = engine, sequence, guesser, rates
         self._evaluated: list[int] = []
         self._rows: list[Logits] = []
+        self.passes = 0
         self._guessed: dict[int, list[list[Guess]]] = {}
 
     def logits(self, tokens: list[int], constraint: Constraint | None = None) -> Logits:
@@ -55,7 +56,11 @@ class Lookahead:
             draft = self._draft(constraint)[: min(SHORT - 1, self.room(tokens))] if constraint else []
             self._evaluated, beyond = tokens + draft, len(draft)
             self._rows = self._sequence.logits(self._evaluated, 1 + len(draft))
+            self.passes += 1
         return self._rows[-1 - beyond]
+
+    def was_drafted(self, token: int, at: int) -> bool:
+        return self._evaluated[at : at + 1] == [token]
 
     def room(self, tokens: list[int]) -> int:
         return self._engine.context.size - len(tokens)

@@ -1,5 +1,6 @@
 """The one stream of events that every protocol is written from. Nothing in it is ever taken back."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -43,6 +44,25 @@ class Adjustment:
 
 
 @dataclass(frozen=True)
+class Work:
+    tokens: Mapping[str, int]
+    """By how they came about."""
+    calls: Mapping[str, int]
+    """By outcome."""
+    rollbacks: int
+    first_token_seconds: float
+
+
+@dataclass(frozen=True)
+class Trace:
+    prompt: str
+    tokens: tuple[tuple[str, str], ...]
+    """Each with how it came about."""
+    passes: int
+    seconds: float
+
+
+@dataclass(frozen=True)
 class Done:
     """Always the last event."""
 
@@ -50,11 +70,15 @@ class Done:
     prompt_tokens: int
     cached_tokens: int
     output_tokens: int
+    work: Work
     detail: str = ""
     """The stop string that was met, or why enforcement failed."""
     adjustments: tuple[Adjustment, ...] = ()
     reasoning_tokens: int = 0
     """They count among the output tokens."""
+    used_catalogue: bool = False
+    skipped_tools: tuple[str, ...] = ()
+    trace: Trace | None = None
 
 
 Event = Thought | Text | ToolCall | Done

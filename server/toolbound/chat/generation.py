@@ -10,10 +10,12 @@ from toolbound.chat.decoder import Decoder
 from toolbound.chat.drafts import HitRates, Lookahead
 from toolbound.chat.events import Adjustment, Done, Ending, Event
 from toolbound.chat.guesses import Guesser
+from toolbound.chat.ledger import Ledger
 from toolbound.chat.output import Output
 from toolbound.chat.prompt import Prompt, Prompter
 from toolbound.chat.recovery import GiveUpCalls, Recovery
 from toolbound.chat.request import ContextOverflow, Message, Request, ToolCall
+from toolbound.chat.transcripts import Transcripts
 from toolbound.engine.sampler import Sampler, Sampling
 from toolbound.engine.scheduler import Closed, Engine, Sequence
 from toolbound_grammars import Constraint, Dialect, ReplyFormat, Violation, Vocabulary
@@ -36,6 +38,7 @@ class Plan:
     prompter: Prompter
     hit_rates: HitRates
     turn_ends: list[int]
+    transcripts: Transcripts
 
 
 class Generation:
@@ -51,7 +54,7 @@ class Generation:
             Output(plan.request.stop, len(plan.reply.answer_open.encode())),
         )
         self._adjustments: dict[Adjustment, None] = {}
-        self._has_called = False
+        self._has_called, self._ledger = False, Ledger()
         self._decoder = self._new_decoder(plan.reply)
 
     def cancel(self) -> None:
@@ -69,13 +72,17 @@ class Generation:
             self.sequence.close()
 
     def _write(self) -> Iterator[Event]:
+        if self._request.max_tokens == 0:
+            self._lookahead.logits(self._prompt)  # such a request is sent to warm the cache
         yield from self._think()
         output, ending = self._output, None
         while ending is None:
             position, ending = self._advance()
             for event in output.events(self._decoder, position, is_last=ending is not None):
                 if not (isinstance(event, ToolCall) and self._is_echo(event)):
-                    self._has_called |= isinstance(event, ToolCall)
+                    if isinstance(event, ToolCall):
+                        self._has_called = True
+                        self._ledger.calls["sent"] += 1
                     yield event
             if output.stop_string is not None:
                 ending = Ending.STOP_STRING
@@ -89,7 +96,9 @@ class Generation:
 
         def pick(tokens: list[int]) -> int:
             logits = self._lookahead.logits(self._prompt + tokens)
-            return self._sampler.pick(self._sampler.adjusted(logits, tokens))
+            token = self._sampler.pick(self._sampler.adjusted(logits, tokens))
+            self._ledger.add(token, "sampled")
+            return token
 
         room = self._lookahead.room(self._prompt)
         room = room if self._request.max_tokens is None else min(room, self._request.max_tokens)
@@ -98,6 +107,7 @@ class Generation:
         if plan.prompt.thinking == "open" or thinker.opens(room):
             yield from thinker.think(most, room)
         self._thought = thinker.tokens
+        self._ledger.settle(len(thinker.unused))
         self._decoder.offer(thinker.unused)
 
     @property
@@ -149,6 +159,7 @@ class Generation:
             recovery,
             self._request.top_logprobs,
             self._plan.turn_ends,
+            self._ledger,
         )
 
     def _tell(self, note: str) -> bool:
@@ -168,6 +179,8 @@ class Generation:
     def _answer_without_tools(self) -> None:
         before = self._decoder
         self._lookahead.learn(before.constraint.text)
+        self._ledger.keep(0)
+        self._ledger.calls["given_up"] += bool(before.constraint.position.callee)
         self._ask(replace(self._request, tools=()))
         self._decoder = self._new_decoder(replace(before.constraint.reply, callees=()))
         self._decoder.resume(before.constraint.text[: before.constraint.position.content_end])
@@ -177,13 +190,21 @@ class Generation:
             log.info(
                 "The model had to choose again: tool %r, path %r, %s.", each.tool, each.path, each.keyword
             )
-        prompt, written = len(self._plan.prompt.tokens), self._written
+        plan, constraint, prompt = self._plan, self._decoder.constraint, len(self._plan.prompt.tokens)
+        plan.transcripts.add(self._prompt + self._thought + constraint.tokens)
+        if constraint.position.callee:
+            self._ledger.calls["failed" if ending is Ending.ENFORCEMENT_FAILED else "cut"] += 1
+        is_traced = plan.request.is_traced
         return Done(
             ending,
             prompt,
             min(self.sequence.cached or 0, prompt),
-            written,
+            self._written,
+            self._ledger.work(),
             detail,
             tuple(self._adjustments),
             len(self._thought),
+            bool(plan.request.catalogue),
+            plan.request.skipped_tools,
+            self._ledger.trace(self._prompt, self._lookahead.passes, plan.vocabulary) if is_traced else None,
         )

@@ -63,14 +63,14 @@ def with_own_ids(messages: Sequence[Message], dialect: Dialect) -> Iterator[Mess
                     calls.append(replace(call, id=dialect.call_id(call.name, number)))
                     own[call.id].append((number, calls[-1].id))
                 yield replace(message, calls=tuple(calls))
-            elif message.text or message.role != "assistant":
+            elif message.text or message.reasoning or message.role != "assistant":
                 yield message
         yield from (result for _, result in sorted(results, key=lambda each: each[0]))
 
 
 def as_text(messages: Sequence[Message], dialect: Dialect, habits: Habits) -> list[Json]:
     """For a template that cannot write calls: they and their results become the text of messages."""
-    turns, names = [], _names(messages)
+    turns, names, messages = [], _names(messages), list(_merged(messages, habits))
     for index, message in enumerate(messages):
         if message.calls:
             calls = dialect.write((call.name, to_json(arguments_of(call))) for call in message.calls)

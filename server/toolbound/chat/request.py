@@ -93,3 +93,8 @@ class Request:
     template_variables: Mapping[str, Any] = field(default_factory=dict)
     prefill: str = ""
     """Text that the reply goes on from. It is not sent back."""
+    skipped_tools: tuple[str, ...] = ()
+    """Tools that a hosted service would run itself. The reply names them."""
+    catalogue: bool | None = None
+    """Whether the model first sees one line for each tool; None for only if the definitions do not fit."""
+    is_traced: bool = False

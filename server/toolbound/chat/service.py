@@ -13,6 +13,7 @@ from toolbound.chat.probe import Habits
 from toolbound.chat.prompt import Prompter
 from toolbound.chat.request import Message, Request, RequestError
 from toolbound.chat.template import Template
+from toolbound.chat.transcripts import Transcripts
 from toolbound.engine.llama import Model
 from toolbound.engine.sampler import Sampling
 from toolbound.engine.scheduler import Engine
@@ -27,6 +28,10 @@ from toolbound_grammars import (
     deadline,
 )
 from toolbound_grammars.formats import COMPILE_SECONDS
+
+MOST_MESSAGES = 20_000
+MOST_TOOLS = 2048
+LARGEST_SCHEMA = 1_000_000
 
 
 class Service:
@@ -44,10 +49,12 @@ class Service:
         self.prompter = Prompter(model, self.vocabulary, template, habits, engine.context.size)
         ends = (self.vocabulary.special.get(tag.encode()) for tag in habits.turn_ends)
         self._turn_ends = [token for token in ends if token is not None]
+        self._transcripts = Transcripts(self.vocabulary, model.added_tokens)
         self._sampling, self._hit_rates = Sampling(**sampling), HitRates()
 
     def plan(self, request: Request) -> Plan:
         """Does all that can fail for a bad request, so that the error comes before any header."""
+        _check_size(request)
         sampling = replace(self._sampling, **request.sampling)
         if unknown := [token for token in sampling.logit_bias if not 0 <= token < self.vocabulary.size]:
             raise RequestError(
@@ -69,6 +76,8 @@ class Service:
             request, messages=_with_answer_format(request), tools=request.tools if reply.callees else ()
         )
         prompt = self.prompter.prompt(request, dialect)
+        if len(known := self._transcripts.respelled(prompt.tokens, prompt.stable)) < self.engine.context.size:
+            prompt = replace(prompt, tokens=known)
         return Plan(
             request,
             reply,
@@ -80,6 +89,7 @@ class Service:
             self.prompter,
             self._hit_rates,
             self._turn_ends,
+            self._transcripts,
         )
 
     def _reply_format(self, request: Request, dialect: Dialect) -> ReplyFormat:
@@ -103,6 +113,24 @@ class Service:
             answer=None if request.answer is None else compile_format(request.answer),
             answer_open="" if request.prefill else self.prompter.habits.answer_open,
         )
+
+
+def _check_size(request: Request) -> None:
+    for field, count, most in (
+        ("messages", len(request.messages), MOST_MESSAGES),
+        ("tools", len(request.tools), MOST_TOOLS),
+    ):
+        if count > most:
+            raise RequestError(f"The request has {count} {field}; the limit is {most}.", field)
+    terms = {f"The tool {tool.name!r:.80}": tool.input for tool in request.tools} | {
+        "The format": request.answer
+    }
+    for subject, term in terms.items():
+        source = next(
+            (getattr(term, part) for part in ("schema", "definition", "pattern") if hasattr(term, part)), ""
+        )
+        if len(source) > LARGEST_SCHEMA:
+            raise RequestError(f"{subject} has a schema of more than {LARGEST_SCHEMA} characters.")
 
 
 def _with_prefill(request: Request) -> Request:

@@ -89,6 +89,10 @@ class Engine:
         return not self._sequences
 
     @property
+    def waiting(self) -> int:
+        return sum(sequence.slot is None for sequence in list(self._sequences))
+
+    @property
     def pass_overhead(self) -> float:
         """What a sequence saves by needing one pass fewer, in tokens. Running sequences share the cost."""
         # After a wrong draft, a recurrent model must also evaluate the right part of it again.
