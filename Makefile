@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LLAMA_SERVER ?= build/llama/bin/llama-server
 
-.PHONY: serve test test-quality lint benchmark
+.PHONY: serve test test-quality test-clients lint benchmark soak fuzz install-cuda install-metal install-vulkan
 
 serve: $(VENV)/.installed
 	$(BIN)/toolbound serve $(MODEL) $(ARGS)
@@ -13,6 +13,25 @@ test: $(VENV)/.installed-dev
 
 test-quality: $(VENV)/.installed-dev
 	$(BIN)/pytest -m quality $(ARGS)
+
+test-clients: $(VENV)/.installed-dev
+	$(BIN)/pip install --quiet --editable '.[clients]'
+	npm install --silent --prefix tests/node --no-package-lock --ignore-scripts
+	$(BIN)/pytest -m clients $(ARGS)
+
+soak: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/soak.py $(ARGS)
+
+fuzz: $(VENV)/.installed-dev
+	$(BIN)/pip install --quiet --editable '.[fuzz]'
+	$(BIN)/python tests/fuzz_parsers.py -max_total_time=120
+	$(BIN)/pytest -m fuzz
+
+# pip's cache does not know the flags that a wheel was built with.
+install-cuda install-metal install-vulkan: install-%: | $(BIN)/python
+	@echo "Compiling llama.cpp for $*. This can take half an hour."
+	CMAKE_ARGS="-DGGML_$$(echo $* | tr a-z A-Z)=ON" $(BIN)/pip install --quiet --force-reinstall --no-deps \
+		--no-cache-dir $$(grep -o 'llama-cpp-python==[0-9.]*' pyproject.toml)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -28,7 +47,10 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
-	@echo "Installing. The first time compiles llama.cpp, which takes minutes and needs a C++ compiler."
+	@$(BIN)/pip show --quiet llama-cpp-python 2>/dev/null || command -v $(CXX) c++ >/dev/null || { \
+		echo "No C++ compiler was found. Install one (Debian: build-essential; macOS: xcode-select --install),"; \
+		echo "or use a prebuilt llama.cpp as docs/serving.md describes."; exit 1; }
+	@echo "Installing. The first time compiles llama.cpp, which takes minutes; docs/serving.md has shorter ways."
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 

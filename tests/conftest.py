@@ -10,9 +10,9 @@ from huggingface_hub import snapshot_download
 
 from support import HERMES_TEMPLATE, SHARED, running
 from toolbound.cli import DEFAULT_HOME
+from toolbound.loading import Options
 from toolbound.models.importer import Checkpoint, import_safetensors
 from toolbound.models.store import StoredModel, resolve
-from toolbound.serve import Options
 
 HOME = Path(os.environ.get("TOOLBOUND_HOME", DEFAULT_HOME))
 MARKERS = ["<tool_call>", "</tool_call>", "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>", '<|"|>']

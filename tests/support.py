@@ -2,7 +2,10 @@
 
 import json
 import os
+import re
 import socket
+import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager
@@ -15,9 +18,10 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from toolbound.api.access import Access
 from toolbound.api.app import create_app
-from toolbound.serve import load
+from toolbound.loading import load
 from toolbound_grammars import DIALECTS
 
+TOOLBOUND = Path(sys.executable).with_name("toolbound")
 HERMES_TEMPLATE = Path(__file__).with_name("hermes.jinja")
 SHARED = Path(os.environ.get("TOOLBOUND_TEST_DATA", Path(__file__).parents[2] / "shared"))
 
@@ -145,3 +149,17 @@ def running(model, options, access=Access()):  # noqa: B008
             server.client.close()
             http.should_exit = True
             thread.join()
+
+
+@contextmanager
+def serving(model, home, command=(TOOLBOUND,), **settings):
+    """The command as a process, with `url` and the `banner` that it printed."""
+    settings = {"MODEL": model.path, "HOME": home, "PORT": 0} | settings
+    environment = os.environ | {f"TOOLBOUND_{name}": str(value) for name, value in settings.items()}
+    with subprocess.Popen([*command, "serve"], env=environment, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            process.banner = "".join(process.stderr.readline() for _ in range(5))
+            process.url = re.search(r"Gemini +(\S+)", process.banner)[1]
+            yield process
+        finally:
+            process.kill()

@@ -13,8 +13,8 @@ from support import HERMES_TEMPLATE, calls_of, running, tool, wait_until
 from toolbound.engine import llama
 from toolbound.engine.saved import DiskCache, RamCache
 from toolbound.engine.scheduler import Engine, Sequence
+from toolbound.loading import Options
 from toolbound.models.store import StoredModel
-from toolbound.serve import Options
 
 
 @pytest.fixture(scope="module", params=tiny_models.ARCHITECTURES)

@@ -15,7 +15,7 @@ from toolbound.engine.pass_cost import PassCost
 from toolbound.engine.sampler import Sampler, Sampling
 from toolbound.engine.saved import common_length
 from toolbound.engine.scheduler import Engine, Sequence
-from toolbound.serve import Options
+from toolbound.loading import Options
 
 TRIP = tool(
     "plan_a_journey",

@@ -5,7 +5,7 @@ import pytest
 
 from clients import PROTOCOLS
 from support import HERMES_TEMPLATE, calls_of, running, tool
-from toolbound.serve import Options
+from toolbound.loading import Options
 
 LAMP = tool("lamp", on={"type": "boolean"})
 CALL = '<tool_call>\n{"name": "lamp", "arguments": {"on": true}}\n</tool_call>'

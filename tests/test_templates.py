@@ -14,7 +14,7 @@ from toolbound.chat.request import Message, Request, RequestError, Tool, ToolCal
 from toolbound.chat.template import GREETING, Template
 from toolbound.engine import llama
 from toolbound.errors import SetupError
-from toolbound.serve import Options
+from toolbound.loading import Options
 from toolbound_grammars import DIALECTS, FALLBACK, HERMES, AnyDraft, Callee, ReplyFormat, Vocabulary
 
 SOURCE = HERMES_TEMPLATE.read_text()

@@ -35,7 +35,6 @@ def _event(kind: str, **fields: Any) -> ServerSentEvent:
 
 
 class MessagesWriter(Writer[MessagesRequest]):
-    NAME = "messages"
     OVERFLOW = "prompt is too long: {tokens} tokens > {limit} maximum"
 
     def __init__(self, body: MessagesRequest, model: str) -> None:

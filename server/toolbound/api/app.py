@@ -25,6 +25,7 @@ from toolbound.api.openai_chat import ChatWriter
 from toolbound.api.openai_chat_request import ChatRequest
 from toolbound.api.openai_responses import ResponsesWriter
 from toolbound.api.openai_responses_request import ResponsesRequest
+from toolbound.api.playground_routes import add_playground
 from toolbound.api.response_store import ResponseStore
 from toolbound.api.wire import Body
 from toolbound.api.writer import Json, Writer
@@ -84,6 +85,7 @@ def create_app(service: Service, access: Access) -> FastAPI:
     _add_openai(app, exchange)
     _add_anthropic(app, exchange)
     _add_gemini(app, exchange)
+    add_playground(app, service, load)
 
     @app.get("/v1/models")
     @app.get("/v1beta/models")

@@ -76,6 +76,7 @@ class Exchange:
         headers = (
             {"x-toolbound-catalogue": "used"} if isinstance(plan, Plan) and plan.request.catalogue else {}
         )
+        headers |= writer.headers
         if writer.body.stream:
             frames = _with_errors(frames, writer, visit)
             return EventSourceResponse(frames, headers=headers, ping=0, shutdown_grace_period=DRAIN_SECONDS)

@@ -19,7 +19,7 @@ LARGEST_BODY = 32 * 2**20
 MOST_BODY_BYTES = 8 * LARGEST_BODY
 """For all the open requests together."""
 MOST_REPLIES = 256
-_UNLOGGED = ("/health", "/metrics", "/playground")
+_UNLOGGED = ("/health", "/metrics", "/playground", "/toolbound/lint")
 
 log = logging.getLogger(__name__)
 

@@ -23,7 +23,6 @@ _STATUSES = {
 
 
 class GeminiWriter(Writer[GeminiRequest]):
-    NAME = "gemini"
     OVERFLOW = "The input token count ({tokens}) exceeds the maximum number of tokens allowed ({limit})."
 
     def __init__(self, body: GeminiRequest, model: str) -> None:

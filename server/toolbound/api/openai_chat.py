@@ -39,7 +39,6 @@ def logprob_entries(texts: Iterable[Text]) -> list[Json]:
 
 
 class ChatWriter(Writer[ChatRequest]):
-    NAME = "chat"
     OVERFLOW = (
         "This model's maximum context length is {limit} tokens. However, your messages and tools take at "
         "least {tokens} tokens. Shorten them, or serve with a larger --ctx."

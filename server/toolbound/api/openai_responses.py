@@ -19,7 +19,7 @@ _ECHOED |= {"metadata", "temperature", "top_p", "reasoning"}
 
 
 class ResponsesWriter(Writer[ResponsesRequest]):
-    NAME, OVERFLOW, STREAMS_OVERFLOW = "responses", ChatWriter.OVERFLOW, True
+    OVERFLOW, STREAMS_OVERFLOW = ChatWriter.OVERFLOW, True
     envelope = staticmethod(ChatWriter.envelope)
 
     def __init__(self, body: ResponsesRequest, model: str, store: ResponseStore) -> None:
@@ -45,6 +45,9 @@ class ResponsesWriter(Writer[ResponsesRequest]):
                 "format": {"type": "text"} | body.text.format.model_dump(exclude_unset=True, by_alias=True)
             },
         }
+        self.headers["x-response-id"] = self._response[
+            "id"
+        ]  # a load balancer learns from it who has stored it
 
     def _event(self, name: str, /, **fields: Any) -> ServerSentEvent:
         kind = f"response.{name}"

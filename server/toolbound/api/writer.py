@@ -40,13 +40,13 @@ def extension(done: Done) -> Json:
 class Writer(ABC, Generic[B]):
     """One reply. The methods that give frames also note what `whole` needs, so they are always run."""
 
-    NAME: ClassVar[str]
     OVERFLOW: ClassVar[str]
     STREAMS_OVERFLOW: ClassVar[bool] = False
     """Whether a prompt that is too long is reported inside the stream."""
 
     def __init__(self, body: B, model: str) -> None:
         self.body, self.model = body, model
+        self.headers: dict[str, str] = {}
 
     @staticmethod
     @abstractmethod

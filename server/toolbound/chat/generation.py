@@ -131,6 +131,14 @@ class Generation:
             raise Closed
         if not constraint.is_complete and (limit := self._limit_reached()):
             return constraint.parser.cut(constraint.position, constraint.text), limit
+        request, name = self._request, constraint.position.tool
+        if (
+            request.catalogue
+            and name
+            and name not in request.shown
+            and not self._ask(replace(request, shown=(*request.shown, name)))
+        ):
+            return constraint.position, Ending.CONTEXT_FULL
         try:
             last = self._decoder.step()
             if last and last.phase is Phase.FRAME and not self._has_called and not last.content_end:

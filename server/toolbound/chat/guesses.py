@@ -7,6 +7,7 @@ from os.path import commonprefix
 from typing import NamedTuple
 
 from toolbound.chat.history import arguments_of
+from toolbound.chat.relevance import ranked
 from toolbound.chat.request import Request
 from toolbound_grammars import Constraint, Dialect
 from toolbound_grammars.dialects import filled
@@ -16,7 +17,6 @@ from toolbound_grammars.shapes import Array, Literals, Object, Place
 from toolbound_grammars.strings import Text
 from toolbound_grammars.syntax import Quote, Syntax
 
-_WORDS = re.compile(r"[a-z]{3,5}")
 _COPY_UNIT = re.compile(rb" ?(?:[A-Za-z\x80-\xff]+|\\.|.)", re.DOTALL)
 _LONGEST_COPY = 32
 _SEARCHED_BYTES = 200_000
@@ -62,17 +62,7 @@ class Guesser:
 
     @cached_property
     def _likely_tools(self) -> list[str]:
-        """Most words in common with the user's last message first."""
-        asked = next((m.text for m in reversed(self._request.messages) if m.role == "user"), "")
-        words = set(_WORDS.findall(asked.lower()))
-
-        def shared(text: str) -> int:
-            return len(words.intersection(_WORDS.findall(text.lower())))
-
-        tools = sorted(
-            self._request.tools, key=lambda tool: -2 * shared(tool.name) - shared(tool.description)
-        )
-        return [tool.name for tool in tools]
+        return [tool.name for tool in ranked(self._request.tools, self._request.messages)]
 
     def chains(self, constraint: Constraint) -> list[list[Guess]]:
         """Rival continuations. In each, a guess counts only if those before it are right."""

@@ -123,7 +123,12 @@ class Prompter:
         for at, first in islice(((i, m) for i, m in enumerate(messages) if m.role != "system"), 1):
             if first.role == "user" and (words := first.text.lstrip()):
                 messages[at] = replace(first, text=first.text.removesuffix(words) + self._first_turn + words)
-        definitions = self._escape([tool_prompt.definition(tool) for tool in request.tools])
+        if request.catalogue and request.tools:
+            listing = self._escape(tool_prompt.catalogue(request.tools, self._context_size))
+            messages.insert(0, Message("system", tool_prompt.system_text(listing, dialect)))
+            messages.append(Message("user", self._escape(tool_prompt.catalogue_note(request))))
+        shown = () if request.catalogue else request.tools
+        definitions = self._escape([tool_prompt.definition(tool) for tool in shown])
         is_hidden = any(
             habits.hidden_parameters & each.keys() for each in tool_prompt.parameters_of(definitions)
         )
@@ -132,7 +137,7 @@ class Prompter:
             tool_prompt.describe_all(definitions)
             yield history.native(messages, habits), definitions
         if definitions:
-            messages.insert(0, Message("system", tool_prompt.system_text(definitions, dialect)))
+            messages.insert(0, Message("system", tool_prompt.system_text(to_json(definitions), dialect)))
         if dialect.in_template:
             yield history.native(messages, habits), []
         yield history.as_text(messages, dialect, habits), []

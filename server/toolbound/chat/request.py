@@ -97,4 +97,6 @@ class Request:
     """Tools that a hosted service would run itself. The reply names them."""
     catalogue: bool | None = None
     """Whether the model first sees one line for each tool; None for only if the definitions do not fit."""
+    shown: tuple[str, ...] = ()
+    """With the catalogue, the tools that the model has picked, and so sees in full."""
     is_traced: bool = False

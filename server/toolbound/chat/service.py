@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any
 
 from outlines.types import JsonSchema
@@ -10,9 +11,10 @@ from outlines.types import JsonSchema
 from toolbound.chat.drafts import HitRates
 from toolbound.chat.generation import Plan
 from toolbound.chat.probe import Habits
-from toolbound.chat.prompt import Prompter
-from toolbound.chat.request import Message, Request, RequestError
+from toolbound.chat.prompt import Prompt, Prompter
+from toolbound.chat.request import ContextOverflow, Effort, Message, Request, RequestError, Thinking
 from toolbound.chat.template import Template
+from toolbound.chat.tool_prompt import definition
 from toolbound.chat.transcripts import Transcripts
 from toolbound.engine.llama import Model
 from toolbound.engine.sampler import Sampling
@@ -28,10 +30,21 @@ from toolbound_grammars import (
     deadline,
 )
 from toolbound_grammars.formats import COMPILE_SECONDS
+from toolbound_grammars.syntax import to_json
 
+_LEAST_ROOM = 256
 MOST_MESSAGES = 20_000
 MOST_TOOLS = 2048
 LARGEST_SCHEMA = 1_000_000
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """For what a request leaves open."""
+
+    sampling: Mapping[str, Any] = field(default_factory=dict)
+    effort: Effort | None = None
+    catalogue: bool | None = None
 
 
 class Service:
@@ -42,7 +55,7 @@ class Service:
         engine: Engine,
         template: Template,
         habits: Habits,
-        sampling: Mapping[str, Any],
+        defaults: Defaults,
     ) -> None:
         self.name, self.engine, self.dialect = name, engine, habits.dialect
         self.vocabulary = Vocabulary(model.tokenizer)
@@ -50,7 +63,8 @@ class Service:
         ends = (self.vocabulary.special.get(tag.encode()) for tag in habits.turn_ends)
         self._turn_ends = [token for token in ends if token is not None]
         self._transcripts = Transcripts(self.vocabulary, model.added_tokens)
-        self._sampling, self._hit_rates = Sampling(**sampling), HitRates()
+        self._sampling, self._hit_rates = Sampling(**defaults.sampling), HitRates()
+        self._defaults, self.tokenize = defaults, model.tokenize
 
     def plan(self, request: Request) -> Plan:
         """Does all that can fail for a bad request, so that the error comes before any header."""
@@ -61,6 +75,8 @@ class Service:
                 f"Token {unknown[0]} is not among the model's {self.vocabulary.size}.", "logit_bias"
             )
         request = _with_prefill(request)
+        if request.thinking == Thinking():
+            request = replace(request, thinking=Thinking(self._defaults.effort))
         # Such calls cannot be told from a JSON answer.
         is_ambiguous = request.answer is not None and self.dialect.opening.startswith(("{", "[{"))
         dialect = FALLBACK if is_ambiguous else self.dialect
@@ -75,7 +91,7 @@ class Service:
         request = replace(
             request, messages=_with_answer_format(request), tools=request.tools if reply.callees else ()
         )
-        prompt = self.prompter.prompt(request, dialect)
+        request, prompt = self._prompted(request, dialect)
         if len(known := self._transcripts.respelled(prompt.tokens, prompt.stable)) < self.engine.context.size:
             prompt = replace(prompt, tokens=known)
         return Plan(
@@ -91,6 +107,31 @@ class Service:
             self._turn_ends,
             self._transcripts,
         )
+
+    def _prompted(self, request: Request, dialect: Dialect) -> tuple[Request, Prompt]:
+        """With the catalogue if that was asked for, or if the definitions leave too little room."""
+        wanted, size = request.catalogue, self.engine.context.size
+        wanted = self._defaults.catalogue if wanted is None else wanted
+        plain = replace(request, catalogue=False)
+        if not (wanted and request.tools):
+            try:
+                prompt = self.prompter.prompt(plain, dialect)
+                if (
+                    wanted is False
+                    or len(prompt.tokens) < size - _LEAST_ROOM
+                    or not self._has_bulky_tools(plain)
+                ):
+                    return plain, prompt
+            except ContextOverflow:
+                if wanted is False or not self._has_bulky_tools(plain):
+                    raise
+        request = replace(request, catalogue=True)
+        return request, self.prompter.prompt(request, dialect)
+
+    def _has_bulky_tools(self, request: Request) -> bool:
+        """Otherwise the client is told of the overflow, and can shorten its history."""
+        costs = accumulate(len(self.tokenize(to_json(definition(tool)))) for tool in request.tools)
+        return len(request.tools) > 1 and any(cost > self.engine.context.size // 2 for cost in costs)
 
     def _reply_format(self, request: Request, dialect: Dialect) -> ReplyFormat:
         choice, names = request.tool_choice, Counter(tool.name for tool in request.tools)
@@ -116,12 +157,12 @@ class Service:
 
 
 def _check_size(request: Request) -> None:
-    for field, count, most in (
+    for part, count, most in (
         ("messages", len(request.messages), MOST_MESSAGES),
         ("tools", len(request.tools), MOST_TOOLS),
     ):
         if count > most:
-            raise RequestError(f"The request has {count} {field}; the limit is {most}.", field)
+            raise RequestError(f"The request has {count} {part}; the limit is {most}.", part)
     terms = {f"The tool {tool.name!r:.80}": tool.input for tool in request.tools} | {
         "The format": request.answer
     }

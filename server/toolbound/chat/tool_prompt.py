@@ -1,11 +1,13 @@
 """How tools are shown to a model whose template does not show them."""
 
 import json
+import re
 from collections.abc import Sequence
 
 from outlines.types import CFG, JsonSchema, Regex
 
-from toolbound.chat.request import Tool
+from toolbound.chat.relevance import ranked
+from toolbound.chat.request import Request, Tool
 from toolbound.chat.template import Json
 from toolbound_grammars import FALLBACK, Dialect
 from toolbound_grammars.reply import TEXT_INPUT, TEXT_PARAMETERS
@@ -28,6 +30,9 @@ Give each parameter the correct type. When no call is needed, leave the list of 
 {"name": "first_function", "arguments": {"parameter1": "value1", "parameter2": "value2"}},
 ... (further calls if needed)
 ]</tool_call>"""
+_SHORTLIST = 5
+_LONGEST_LINE = 100
+_CHARACTERS_PER_TOKEN = 3
 _EXAMPLE = ("first_function", '{"parameter1": "value1", "parameter2": 2}')
 
 
@@ -58,8 +63,29 @@ def describe_all(definitions: Sequence[Json]) -> None:
                 schema.setdefault("description", "")
 
 
-def system_text(definitions: Sequence[Json], dialect: Dialect) -> str:
+def _line(tool: Tool) -> str:
+    sentence = re.split(r"(?<=[.!?])\s|\n", tool.description.strip()[:_LONGEST_LINE], maxsplit=1)[0]
+    return f"{tool.name}: {sentence}"
+
+
+def catalogue(tools: Sequence[Tool], context_size: int) -> str:
+    """One line for each tool, or only its name if the lines would take most of the context."""
+    lines = "\n".join(map(_line, tools))
+    fits = len(lines) < context_size * _CHARACTERS_PER_TOKEN // 2
+    return f"\n{lines if fits else ', '.join(tool.name for tool in tools)}\n"
+
+
+def catalogue_note(request: Request) -> str:
+    """What ends the conversation, where it leaves the cached prefix alone."""
+    allowed = [tool for tool in request.tools if tool.name in (request.tool_choice.names or [tool.name])]
+    likely = ranked(allowed, request.messages)[:_SHORTLIST]
+    note = "Tools that may fit:\n" + "\n".join(map(_line, likely))
+    by_name = {tool.name: tool for tool in request.tools}
+    for name in request.shown:
+        note += f"\n\nDefinition: {to_json(definition(by_name[name])['function'])}"
+    return note
+
+
+def system_text(tools: str, dialect: Dialect) -> str:
     example = f"Write a call in exactly this form:\n{dialect.write([_EXAMPLE]).lstrip()}"
-    return _PROMPT.format(
-        tools=to_json(definitions), format=_FALLBACK_FORMAT if dialect is FALLBACK else example
-    )
+    return _PROMPT.format(tools=tools, format=_FALLBACK_FORMAT if dialect is FALLBACK else example)

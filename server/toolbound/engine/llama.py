@@ -24,7 +24,7 @@ State = NDArray[np.uint8]
 VERSION: str = lib.__version__
 BATCH_TOKENS = 512
 _GGML_LOG_ERROR = 4
-_GGML_DEVICE_GPU = 1
+_GGML_DEVICE_GPU, _GGML_DEVICE_INTEGRATED_GPU = 1, 2
 _NO_ROOM = 1
 
 log = logging.getLogger(__name__)
@@ -70,16 +70,27 @@ def has_gpu() -> bool:
     return bool(lib.llama_supports_gpu_offload())
 
 
+def _devices(*kinds: int) -> list[ctypes.c_void_p]:
+    libggml.ggml_backend_dev_get.restype = ctypes.c_void_p
+    indexes = map(ctypes.c_size_t, range(libggml.ggml_backend_dev_count()))
+    devices = (ctypes.c_void_p(libggml.ggml_backend_dev_get(index)) for index in indexes)
+    return [device for device in devices if _ggml_base.ggml_backend_dev_type(device) in kinds]
+
+
+def gpu_names(kinds: tuple[int, ...] = (_GGML_DEVICE_GPU, _GGML_DEVICE_INTEGRATED_GPU)) -> list[str]:
+    _ggml_base.ggml_backend_dev_description.restype = ctypes.c_char_p
+    return [
+        _ggml_base.ggml_backend_dev_description(each).decode(errors="replace") for each in _devices(*kinds)
+    ]
+
+
 def free_device_memory(device_type: int = _GGML_DEVICE_GPU) -> int | None:
     """Free bytes on all dedicated GPUs together, or None without one."""
-    libggml.ggml_backend_dev_get.restype = ctypes.c_void_p
     amounts = []
-    for index in range(libggml.ggml_backend_dev_count()):
-        device = ctypes.c_void_p(libggml.ggml_backend_dev_get(ctypes.c_size_t(index)))
-        if _ggml_base.ggml_backend_dev_type(device) == device_type:
-            free, total = ctypes.c_size_t(), ctypes.c_size_t()
-            _ggml_base.ggml_backend_dev_memory(device, ctypes.byref(free), ctypes.byref(total))
-            amounts.append(free.value)
+    for device in _devices(device_type):
+        free, total = ctypes.c_size_t(), ctypes.c_size_t()
+        _ggml_base.ggml_backend_dev_memory(device, ctypes.byref(free), ctypes.byref(total))
+        amounts.append(free.value)
     return sum(amounts) if amounts else None
 
 
@@ -99,6 +110,7 @@ class Model:
         self.vocabulary_size: int = lib.llama_vocab_n_tokens(vocab)
         self.trained_context: int = lib.llama_model_n_ctx_train(pointer)
         self.is_recurrent = bool(lib.llama_model_is_recurrent(pointer) or lib.llama_model_is_hybrid(pointer))
+        self.layers: int = lib.llama_model_n_layer(pointer)
         self.window: int = lib.llama_model_n_swa(pointer)
         self.bos: int | None = lib.llama_vocab_bos(vocab) if lib.llama_vocab_get_add_bos(vocab) else None
         self.bos_text = self._text(lib.llama_vocab_bos(vocab))
@@ -137,7 +149,7 @@ class Model:
         key_length = self._metadata(self._metadata("general.architecture") + ".attention.key_length")
         head_size = int(key_length or lib.llama_model_n_embd(model) // heads)
         kv_heads = lib.llama_model_n_head_kv(model) or heads
-        return int(2 * 2 * head_size * kv_heads * lib.llama_model_n_layer(model))
+        return int(2 * 2 * head_size * kv_heads * self.layers)
 
     def tokenize(self, text: str) -> list[int]:
         """Tokens for the start of a prompt. Control-token text becomes control tokens."""

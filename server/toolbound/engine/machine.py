@@ -1,5 +1,7 @@
 """Defaults that follow from the machine."""
 
+import platform
+import shutil
 from pathlib import Path
 
 import loky
@@ -19,6 +21,15 @@ def free_memory() -> int:
     """Available bytes. psutil reports the host's, which a container may not be allowed to use."""
     limits = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists()]
     return min([psutil.virtual_memory().available, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def likely_gpu() -> str | None:
+    """The llama.cpp backend that would suit a GPU which seems to be here."""
+    if shutil.which("nvidia-smi") and Path("/dev/nvidiactl").exists():
+        return "cuda"
+    if platform.system() == "Darwin" and platform.machine() == "arm64":
+        return "metal"
+    return "vulkan" if Path("/dev/kfd").exists() else None
 
 
 def default_context(trained: int, bytes_per_token: int, free_bytes: int) -> int:

@@ -71,7 +71,10 @@ class Sequence:
 
 
 class Engine:
-    def __init__(self, context: Context, ram: RamCache, disk: DiskCache | None = None) -> None:
+    def __init__(
+        self, context: Context, ram: RamCache, disk: DiskCache | None = None, drafts: bool = True
+    ) -> None:
+        self._drafts = drafts
         self.context, self.cache = context, PrefixCache(context, ram, disk)
         self._unwritten: deque[list[int]] = deque(maxlen=_MOST_UNWRITTEN if disk else 0)
         self._last_report = 0.0
@@ -95,6 +98,8 @@ class Engine:
     @property
     def pass_overhead(self) -> float:
         """What a sequence saves by needing one pass fewer, in tokens. Running sequences share the cost."""
+        if not self._drafts:
+            return 0
         # After a wrong draft, a recurrent model must also evaluate the right part of it again.
         return self._cost.overhead / max(1, len(self._sequences)) / (1 + self.context.is_recurrent)
 

@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from huggingface_hub import HfApi, RepoFile, hf_hub_url
+from huggingface_hub import HfApi, RepoFile, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import HfHubHTTPError
 from huggingface_hub.file_download import http_get
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
@@ -32,6 +32,11 @@ def download(repository: str, file: RepoFile, folder: Path) -> Path:
     """Fetches a file into `folder`, resuming an earlier attempt. The name appears only once it is whole."""
     target = folder / Path(file.path).name
     if target.exists() and _is_intact(target, file):
+        return target
+    cached = try_to_load_from_cache(repository, file.path)
+    if isinstance(cached, str) and cached.endswith(".safetensors") and _is_intact(Path(cached), file):
+        target.unlink(missing_ok=True)
+        target.symlink_to(cached)  # only until the import ends
         return target
     # hf_hub_download discards a partial file when its process ends, so it cannot resume.
     partial = target.with_name(target.name + ".partial")

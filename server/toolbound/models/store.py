@@ -9,6 +9,7 @@ import logging
 import re
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from httpx2 import HTTPError
 from huggingface_hub import RepoFile
 
 from toolbound.errors import SetupError
-from toolbound.models import catalogue, hub
+from toolbound.models import catalogue, elsewhere, hub
 from toolbound.models.importer import Checkpoint, import_safetensors
 
 _DEFAULT_QUANT = "Q4_K_M"
@@ -47,6 +48,9 @@ def resolve(model: str | None, home: Path) -> StoredModel:
         return StoredModel(path.resolve().name, _from_folder(path.resolve(), home))
     if model.lower().endswith(".gguf"):
         raise SetupError(f"There is no file {model}.")
+    ollama = elsewhere.ollama_models()
+    if blob := ollama.get(model.lower()) or ollama.get(f"{model.lower()}:latest"):
+        return StoredModel(model, blob)
     if not _SOURCE.fullmatch(model):
         names = ", ".join(entry.name for entry in catalogue.entries())
         raise SetupError(
@@ -56,6 +60,33 @@ def resolve(model: str | None, home: Path) -> StoredModel:
         if _folder(entry.source, home) == _folder(model, home):
             return _from_entry(entry, home)
     return StoredModel(model, _from_hub(model, home))
+
+
+def stored(home: Path) -> dict[str, Path]:
+    """The folders that Toolbound made, by the names that `resolve` and `remove` take."""
+    names = {_folder(entry.source, home): entry.name for entry in catalogue.entries()}
+    folders = (folder for folder in sorted(home.glob("models/*--*/*")) if folder.is_dir())
+    return {names.get(f, f"{f.parent.name.replace('--', '/', 1)}:{f.name}"): f for f in folders}
+
+
+def size_of(folder: Path) -> int:
+    return sum(path.lstat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def remove(model: str, home: Path) -> int:
+    """Returns the bytes freed."""
+    entry, held = catalogue.named(model), {name.lower(): folder for name, folder in stored(home).items()}
+    folder = held.get(model.lower()) or _folder(entry.source if entry else model, home)
+    if folder not in held.values() or folder.is_symlink():
+        raise SetupError(f"Toolbound did not store {model}, so it is left alone. See: toolbound list")
+    size = size_of(folder)
+    with FileLock(folder.with_suffix(".lock")):
+        # Renamed first, so that a folder which is half deleted is never served.
+        doomed = folder.with_suffix(".partial")
+        if folder != doomed:
+            shutil.rmtree(doomed, ignore_errors=True)
+        shutil.rmtree(folder.rename(doomed))
+    return size
 
 
 def _default(home: Path) -> StoredModel:
@@ -88,11 +119,14 @@ def _folder(source: str, home: Path) -> Path:
 
 def _from_hub(source: str, home: Path) -> Path:
     repository, quant = _split(source)
+    if not _folder(source, home).exists() and (cached := _in_hub_cache(repository, quant)):
+        return cached
 
     def fetch(work: Path) -> None:
         files = hub.list_files(repository)
         if any(file.path.endswith(".gguf") for file in files):
-            for file in _choose_gguf(files, repository, quant):
+            chosen = _choose_gguf([file.path for file in files], repository, quant)
+            for file in (file for file in files if file.path in chosen):
                 hub.download(repository, file, work)
         else:
             _fetch_and_import(repository, files, quant, work)
@@ -103,12 +137,23 @@ def _from_hub(source: str, home: Path) -> Path:
         raise hub.explain(repository, error) from error
 
 
-def _choose_gguf(files: list[RepoFile], repository: str, quant: str) -> list[RepoFile]:
+def _in_hub_cache(repository: str, quant: str) -> Path | None:
+    with suppress(SetupError):
+        files = _choose_gguf(
+            [*map(str, elsewhere.hub_ggufs().get(repository.lower(), ()))], repository, quant
+        )
+        shard = _SHARD.search(files[0])
+        if len(files) == (int(shard[0][-5:]) if shard else 1):
+            return Path(files[0])
+    return None
+
+
+def _choose_gguf(files: list[str], repository: str, quant: str) -> list[str]:
     """The file with that quantization, or all its shards."""
-    models: dict[str, list[RepoFile]] = {}
+    models: dict[str, list[str]] = {}
     for file in files:
-        if file.path.endswith(".gguf") and "mmproj" not in file.path:
-            models.setdefault(_SHARD.sub("", file.path), []).append(file)
+        if file.endswith(".gguf") and "mmproj" not in Path(file).name:
+            models.setdefault(_SHARD.sub("", file), []).append(file)
     matching = [
         name for name in models if re.search(rf"\b{quant}\.gguf$|_{quant}\.gguf$", name, re.IGNORECASE)
     ]

@@ -1,0 +1,45 @@
+"""Ranks tools by the words that they share with a request (BM25)."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+
+from toolbound.chat.request import Message, Tool
+
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
+_NAME_WEIGHT = 3
+_READ = 2000  # characters of a request, from each end
+
+
+def stems(text: str) -> list[str]:
+    return [re.sub(r"(?<=...)(?:ies|es|s|ed|ing|e|y)$", "", word.lower())[:7] for word in _WORD.findall(text)]
+
+
+@lru_cache(maxsize=16)
+def _weights(tools: tuple[tuple[str, str], ...]) -> dict[str, dict[int, float]]:
+    """For each stem, its weight in each tool that has it."""
+    counts = [Counter(stems(name) * _NAME_WEIGHT + stems(description[:300])) for name, description in tools]
+    mean = sum(each.total() for each in counts) / len(counts) or 1
+    weights: dict[str, dict[int, float]] = {}
+    for index, each in enumerate(counts):
+        for stem, count in each.items():
+            weights.setdefault(stem, {})[index] = count / (count + 1.2 * (0.25 + 0.75 * each.total() / mean))
+    return {
+        stem: {index: weight * math.log(1 + len(tools) / len(found)) for index, weight in found.items()}
+        for stem, found in weights.items()
+    }
+
+
+def ranked(tools: Sequence[Tool], messages: Sequence[Message]) -> list[Tool]:
+    """The likeliest for the user's last message first."""
+    if len(tools) < 2:
+        return list(tools)
+    asked = next((message.text for message in reversed(messages) if message.role == "user"), "")
+    weights = _weights(tuple((tool.name, tool.description) for tool in tools))
+    scores = [0.0] * len(tools)
+    for stem in dict.fromkeys(stems(f"{asked[:_READ]} {asked[-_READ:]}")):
+        for index, weight in weights.get(stem, {}).items():
+            scores[index] += weight
+    return [tools[index] for index in sorted(range(len(tools)), key=lambda index: -scores[index])]

@@ -1,0 +1,1 @@
+"""Scores tool calls against cases, from any OpenAI-compatible server."""
