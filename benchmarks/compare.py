@@ -1,140 +1,129 @@
-"""Times tool calls from Toolbound and llama-server on the same file and threads, alternating case by case."""
+"""Runs Toolbound against llama-server on the same file and threads, and writes the table and the chart."""
 
 import json
-import re
-import socket
 import statistics
-import subprocess
-import sys
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import httpx
 import typer
-from huggingface_hub import hf_hub_download
+from matplotlib.figure import Figure
 
+import planning
+import workloads
+from sides import Bench, Side
 from toolbound.cli import DEFAULT_HOME
 from toolbound.engine.machine import usable_cores
+from toolbound.evaluation.cases import Case, read_cases
+from toolbound.evaluation.scoring import judged, summary
 from toolbound.models.store import resolve
+from workloads import Row
 
-Json = Any
-OWN_CASES = Path(__file__).with_name("cases.jsonl")
+HERE = Path(__file__).parent
 CORES = usable_cores()
-CARD_REPOSITORY = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 
-@dataclass(frozen=True)
-class Side:
-    client: httpx.Client
-    card: str | None = None
-    """A system prompt to carry the tools, for a server that cannot call tools with this model unaided."""
-
-    def run(self, case: Json, temperature: float) -> tuple[float, int]:
-        """Seconds and number of calls, just after the same tools came with another question."""
-        body = {
-            "model": "benchmark",
-            "temperature": temperature,
-            "max_tokens": 384,
-            "messages": case["messages"],
-        }
-        if self.card:
-            system = {
-                "role": "system",
-                "content": self.card.replace("{{ tools }}", json.dumps(case["tools"])),
-            }
-            body["messages"] = [system, *case["messages"]]
-        else:
-            body["tools"] = case["tools"]
-        greeting = [*body["messages"][:-1], {"role": "user", "content": "Hello."}]
-        self._post(body | {"messages": greeting, "max_tokens": 1})
-        start = time.perf_counter()
-        message = self._post(body)["choices"][0]["message"]
-        seconds = time.perf_counter() - start
-        if self.card:
-            return seconds, len(re.findall(r'\{"name": "[^"]*", "arguments"', message["content"]))
-        return seconds, len(message.get("tool_calls") or [])
-
-    def _post(self, body: Json) -> Json:
-        return self.client.post("/v1/chat/completions", json=body).raise_for_status().json()
+def _ratios(row: Row) -> tuple[float, float, float]:
+    ratios = [peer / own for own, peer in row.pairs]
+    low, middle, high = statistics.quantiles(ratios, n=4, method="inclusive") if ratios[1:] else ratios * 3
+    return low, middle, high
 
 
-@contextmanager
-def running(command: list[object]) -> Iterator[httpx.Client]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    process = subprocess.Popen([*map(str, command), "--port", str(port)], stderr=subprocess.DEVNULL)
-    try:
-        with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=600, trust_env=False) as client:
-            while process.poll() is None:
-                with suppress(httpx.TransportError):
-                    if client.get("/health").is_success:
-                        break
-                time.sleep(0.2)
-            else:
-                raise SystemExit(f"This did not start: {' '.join(map(str, command))}")
-            yield client
-    finally:
-        process.terminate()
-        process.wait()
+def _line(row: Row) -> str:
+    if not row.pairs:
+        return f"| {row.work} | 0 | | | | | No case in which both made the same calls |"
+    (low, middle, high), (own, peer) = _ratios(row), map(statistics.median, zip(*row.pairs, strict=True))
+    spread = f" ({low:.2f} to {high:.2f})" * bool(row.pairs[1:])
+    verdict = (
+        "" if row.target is None else f"{row.target:g}x, {'met' if middle >= row.target else '**missed**'}"
+    )
+    cells = [
+        row.work,
+        len(row.pairs),
+        f"{own:.2f} s",
+        f"{peer:.2f} s",
+        f"{middle:.2f}x{spread}",
+        verdict,
+        row.note,
+    ]
+    return f"| {' | '.join(map(str, cells))} |"
 
 
-def card_prompt() -> str:
-    """The function-calling prompt that SmolLM2 was trained on, from its model card."""
-    card = Path(hf_hub_download(CARD_REPOSITORY, "README.md")).read_text(encoding="utf-8")
-    return card.split('Template("""')[1].split('""")')[0]
+def _chart(rows: list[Row], path: Path) -> None:
+    rows = [row for row in reversed(rows) if row.pairs and row.target and not row.work.startswith("…")]
+    figure = Figure((8, 0.42 * len(rows) + 1), layout="constrained")
+    axes, ratios = figure.subplots(), [_ratios(row) for row in rows]
+    names, middles = [row.work for row in rows], [middle for _, middle, _ in ratios]
+    reach = [[middle - low for low, middle, _ in ratios], [high - middle for _, middle, high in ratios]]
+    bars = axes.barh(
+        names, [middle - 1 for middle in middles], left=1, xerr=reach, color="#3b78d8", height=0.6
+    )
+    axes.bar_label(bars, [f" {middle:.2f}x" for middle in middles])
+    axes.set(
+        xscale="log",
+        xlim=(0.7, 1.6 * max(middles)),
+        xlabel="Times as fast as llama-server (median and quartiles)",
+    )
+    axes.set_xticks([1, 2, 5, 10], ["1", "2", "5", "10"])
+    axes.minorticks_off()
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=100)
 
 
-def report(label: str, pairs: list[tuple[float, float]]) -> None:
-    if len(pairs) < 2:
-        return
-    ours, theirs = (statistics.median(times) for times in zip(*pairs, strict=True))
-    low, middle, high = statistics.quantiles([peer / own for own, peer in pairs], n=4, method="inclusive")
-    print(
-        f"{label} ({len(pairs)} cases): median Toolbound {ours:.2f} s, llama-server {theirs:.2f} s; "
-        f"median ratio {middle:.2f}x (quartiles {low:.2f} to {high:.2f})"
+def _accuracy(side: Side, cases: list[Case]) -> str:
+    outcomes = [judged(case, case.tools, side.ask(case.messages, case.tools).calls, 0) for case in cases]
+    return json.dumps(
+        {key: value for key, value in summary(outcomes).items() if key not in ("failures", "seconds")}
     )
 
 
 def main(
     llama_server: Annotated[Path, typer.Option(exists=True, help="The llama-server program.")],
-    cases: Annotated[
-        Path, typer.Option(exists=True, help="One JSON object a line, with `messages` and `tools`.")
-    ] = OWN_CASES,
-    model: str = "smollm2-1.7b-instruct",
+    cases: Annotated[Path, typer.Option(exists=True, help="Cases as `toolbound eval` takes them.")] = HERE
+    / "cases.jsonl",
     skip: Annotated[int, typer.Option(help="Cases to pass over first.")] = 0,
     limit: int = 60,
+    many_tools: Annotated[Path | None, typer.Option(exists=True, help="A large list of tools.")] = None,
+    accuracy: Annotated[
+        bool, typer.Option(help="Score both servers on the cases instead of timing them.")
+    ] = False,
     threads: int = CORES,
-    temperature: float = 0.0,
-    card: Annotated[bool, typer.Option(help="Give llama-server SmolLM2's own tool prompt.")] = True,
+    out: Annotated[Path, typer.Option(help="Where speed.md and speed.png go.")] = HERE.parent / "docs",
     home: Annotated[Path, typer.Option(envvar="TOOLBOUND_HOME")] = DEFAULT_HOME,
 ) -> None:
-    lines = [line for line in cases.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
-    weights = resolve(model, home).path
-    toolbound = Path(sys.executable).with_name("toolbound")
-    timed: list[tuple[int, float, float]] = []
-    with (
-        running([toolbound, "serve", weights, "--threads", threads, "--ctx", 8192]) as own_client,
-        running(
-            [llama_server, "-m", weights, "-t", threads, "-c", 8192, "-np", 1, "-fa", "on"]
-        ) as peer_client,
-    ):
-        own, peer = Side(own_client), Side(peer_client, card_prompt() if card else None)
-        for number, line in enumerate(lines[skip : skip + limit], skip):
-            order = (own, peer) if number % 2 else (peer, own)
-            results = {side: side.run(json.loads(line), temperature) for side in order}
-            (own_time, own_calls), (peer_time, peer_calls) = results[own], results[peer]
-            print(
-                f"{number}: {own_time:.2f} s, {own_calls} calls | {peer_time:.2f} s, {peer_calls} calls",
-                flush=True,
-            )
-            if own_calls == peer_calls > 0:
-                timed.append((own_calls, own_time, peer_time))
-    report("One call", [(ours, theirs) for calls, ours, theirs in timed if calls == 1])
-    report("Any equal number of calls", [(ours, theirs) for _, ours, theirs in timed])
+    large, small = (resolve(f"smollm2-{size}-instruct", home) for size in ("1.7b", "135m"))
+    bench, chosen = Bench(llama_server, large.path, threads), read_cases(cases)[skip:]
+    if accuracy:
+        with bench.ours() as ours, bench.peer() as peer:
+            for name, side in (("Toolbound", ours), ("llama-server", peer)):
+                print(name, _accuracy(side, chosen[:limit]))
+        return
+    single = [case for case in chosen if len(case.expected_names) == 1][:limit]
+    tools = json.loads(many_tools.read_bytes()) if many_tools else []
+
+    def measured() -> Iterator[Row]:
+        yield from workloads.one_call(bench, single)
+        yield from workloads.small_model(replace(bench, weights=small.path), single)
+        yield from workloads.copying(bench)
+        yield from workloads.eight_clients(bench)
+        yield from workloads.restart(bench, tools[:15]) if tools else ()
+        yield from workloads.conversation(bench)
+
+    rows = []
+    for row in measured():
+        rows.append(row)
+        print(_line(row), flush=True)
+    lines = [
+        "# Speed\n\nWritten by `make benchmark`. [Benchmarks](benchmarks.md) has the method.\n",
+        "![The ratios of the table](speed.png)\n",
+        "| Work | Runs | Toolbound | llama-server | Ratio (quartiles) | Target | Notes |",
+        "|---" * 7 + "|",
+        *map(_line, rows),
+        *(["\n## Before the model\n", *planning.table(small, tools)] if tools else []),
+    ]
+    (out / "speed.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    _chart(rows, out / "speed.png")
 
 
 if __name__ == "__main__":

@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import Literal
 
 import mcp
-import order_lookup_agent
 import pydantic
 import pytest
-import research_agent
-import travel_agent
 from mcp.server import MCPServer
 
+import order_lookup_agent
+import research_agent
+import travel_agent
 from toolbound.agent import Agent, mcp_tools, tool
 from toolbound.client import ServerError
 

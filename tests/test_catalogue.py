@@ -45,3 +45,17 @@ def test_it_is_used_on_request_and_never_hides_a_long_history(server):
     for question, tools, wanted in (("Go.", TOOLS, False), ("word " * 3800, TOOLS[:3], None)):
         with pytest.raises(openai.BadRequestError, match="maximum context length"):
             server.ask(question, tools=tools, extra_body={"toolbound": {"catalogue": wanted}})
+
+
+def test_a_close_choice_leans_to_the_tool_that_the_request_names(server):
+    tools = [tool("paint", "Paint a wall."), tool("water", "Water the plants.")]
+    paint, water = (server.service.vocabulary.spell(name)[0] for name in (b"paint", b"water"))
+    server.steer = lambda _, reply, logits: (
+        reply.endswith(b'"name": "') and logits.put([paint, water], [99, 98])
+    )
+    for catalogue, name in ((False, "paint"), (True, "water")):
+        options = {"extra_body": {"toolbound": {"catalogue": catalogue}}, "parallel_tool_calls": False}
+        assert (
+            calls_of(server.ask("My plants are dry.", tools=tools, tool_choice="required", **options))[0][0]
+            == name
+        )

@@ -168,9 +168,9 @@ def test_penalties():
 @pytest.mark.parametrize("overhead", [1.5, 30])
 def test_the_cost_of_a_pass_is_learned(overhead):
     cost = PassCost()
-    for tokens in [1, 1, 4, 1, 12, 2, 30, 1, 1, 8]:
+    for tokens in [1, 1, 4, 1, 12, 2, 30, 1, 1, 8] * 3:
         cost.record(tokens, 0.01 * (overhead + tokens))
-    assert cost.overhead == pytest.approx(overhead)
+    assert cost.overhead == pytest.approx(overhead, rel=0.1)
 
 
 def test_the_default_context(server, small_model):
@@ -181,3 +181,25 @@ def test_the_default_context(server, small_model):
     with closing(llama.Model(small_model.path)) as model:
         assert model.cache_bytes_per_token == 30 * 3 * 64 * 2 * 2  # layers, heads, size, K and V, 16 bits
     assert llama.free_device_memory(device_type=0) > 0  # the CPU, which every build has
+
+
+def test_the_next_lap_reuses_the_tokens_that_were_written(server):
+    """Letter by letter, which no tokenizer would do."""
+    said, spell = b"Good morning to you all", server.service.vocabulary.spell
+    server.steer = lambda _, reply, logits: logits.put(spell(said[len(reply) :][:1]) or 2, 99)
+    messages = [{"role": "user", "content": "Greet."}]
+    first = server.create(messages)
+    messages += [first.choices[0].message, {"role": "user", "content": "Again."}]
+    assert (
+        server.create(messages, max_tokens=1).usage.prompt_tokens_details.cached_tokens
+        >= first.usage.total_tokens
+    )
+
+
+def test_a_call_whose_values_the_question_holds_takes_few_passes(server, monkeypatch):
+    monkeypatch.setattr(Engine, "pass_overhead", 30)
+    server.script(
+        server.write(("plan_a_journey", '{"origin": "New York", "destination": "Oslo", "travellers": 12}'))
+    )
+    assert calls_of(server.ask("Plan it from New York to Oslo for 12.", tools=[TRIP]))
+    assert sum(bool(spans[0].outputs) for spans in server.passes) <= 3

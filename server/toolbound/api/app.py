@@ -72,7 +72,7 @@ def create_app(service: Service, access: Access) -> FastAPI:
         title="Toolbound", docs_url=None, redoc_url=None, exception_handlers=dict.fromkeys(handled, _on_error)
     )
     load, models = Load(), ModelList(service)
-    metrics = Metrics(load.replies, lambda: service.engine.waiting)
+    metrics = Metrics(load.replies, service.engine)
     app.add_middleware(Gate, access, load, metrics, _refusal)
     app.add_middleware(
         CORSMiddleware,

@@ -5,22 +5,27 @@ from collections.abc import Callable
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from toolbound.chat.events import Done
+from toolbound.engine.scheduler import Engine
 
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600)
 
 
 class Metrics:
-    def __init__(self, replies: Callable[[], int], waiting: Callable[[], int]) -> None:
+    def __init__(self, replies: Callable[[], int], engine: Engine) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"toolbound_{name}", meaning, labels, registry=registry)
 
-        Gauge("toolbound_replies", "Replies being written or waiting.", registry=registry).set_function(
-            replies
-        )
-        Gauge("toolbound_queue", "Replies waiting for a slot.", registry=registry).set_function(waiting)
+        readings: dict[tuple[str, str], Callable[[], float]] = {
+            ("replies", "Replies being written or waiting."): replies,
+            ("queue", "Replies waiting for a slot."): lambda: engine.waiting,
+            ("passes", "Model passes so far."): lambda: engine.passes,
+            ("model_seconds", "Time spent in those passes."): lambda: engine.seconds,
+        }
+        for (name, meaning), reading in readings.items():
+            Gauge(f"toolbound_{name}", meaning, registry=registry).set_function(reading)
         self.first_token = Histogram(
             "toolbound_first_token_seconds",
             "From a request to its first token.",

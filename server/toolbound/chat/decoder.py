@@ -38,8 +38,13 @@ class Decoder:
         top_logprobs: int | None,
         turn_ends: list[int],
         ledger: Ledger,
+        advise: Callable[[Constraint, Logits], None],
     ) -> None:
-        """`turn_ends` are tokens with which the model ends its turn, though its file does not say so."""
+        """`turn_ends` are tokens with which the model ends its turn, though its file does not say so.
+
+        `advise` sees the logits of each choice, and may change them.
+        """
+        self._advise = advise
         self.constraint, self.recovery, self._vocabulary = constraint, recovery, constraint.vocabulary
         self._lookahead, self._sampler, self._prompt = lookahead, sampler, prompt
         self._top_logprobs, self._turn_ends = top_logprobs, turn_ends
@@ -124,6 +129,7 @@ class Decoder:
         if self._turn_ends:
             end = self._vocabulary.tokenizer.eos_token
             logits[end], logits[self._turn_ends] = logits[[end, *self._turn_ends]].max(), -np.inf
+        self._advise(constraint, logits)
         recovery.hurry(logits)
         avoided = recovery.avoided()
         if avoided is not None:

@@ -4,16 +4,20 @@ Every token is still chosen from its own logits, so a draft changes how many pas
 never what it says.
 """
 
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Hashable
 from itertools import accumulate
+from operator import mul
+
+import numpy as np
 
 from toolbound.chat.guesses import Guess, Guesser
 from toolbound.engine.llama import Logits
-from toolbound.engine.scheduler import SHORT, Engine, Sequence
+from toolbound.engine.saved import common_length
+from toolbound.engine.scheduler import SHORT, Costs, Engine, Sequence
 from toolbound_grammars import Constraint
 
-_BYTES_PER_TOKEN = 2.5  # only to weigh guesses before tokenizing the winner
 _MEMORY = 200
 
 
@@ -24,8 +28,8 @@ class HitRates:
         self._rates: dict[Hashable, float] = {None: 1.0}
         self._trials: Counter[Hashable] = Counter()
 
-    def __getitem__(self, kind: Hashable) -> float:
-        return self._rates.get(kind, 0.6)
+    def __getitem__(self, guess: Guess) -> float:
+        return self._rates.get(guess.kind, guess.prior)
 
     def record(self, chain: list[Guess], written: bytes) -> None:
         for index, guess in enumerate(chain):
@@ -34,8 +38,8 @@ class HitRates:
             is_right = written.startswith(expected)
             if guess.kind is not None and written:
                 self._trials[guess.kind] += 1
-                weight = 1 / min(self._trials[guess.kind] + 2, _MEMORY)
-                self._rates[guess.kind] = self[guess.kind] + weight * (is_right - self[guess.kind])
+                weight = 1 / min(self._trials[guess.kind] + 4, _MEMORY)
+                self._rates[guess.kind] = self[guess] + weight * (is_right - self[guess])
             if not is_right:
                 return
             written = written[len(guess.text) :]
@@ -53,7 +57,7 @@ class Lookahead:
         """The logits after `tokens`. `constraint`, if it stands at their end, is what drafts come from."""
         beyond = len(self._evaluated) - len(tokens)
         if not (0 <= beyond < len(self._rows) and self._evaluated[: len(tokens)] == tokens):
-            draft = self._draft(constraint)[: min(SHORT - 1, self.room(tokens))] if constraint else []
+            draft = self._draft(constraint, tokens) if constraint else []
             self._evaluated, beyond = tokens + draft, len(draft)
             self._rows = self._sequence.logits(self._evaluated, 1 + len(draft))
             self.passes += 1
@@ -72,28 +76,41 @@ class Lookahead:
                 self._rates.record(chain, text[offset : offset + 1000])
         self._guessed.clear()
 
-    def _draft(self, constraint: Constraint) -> list[int]:
-        overhead = self._engine.pass_overhead
-        if not overhead:
+    def _draft(self, constraint: Constraint, tokens: list[int]) -> list[int]:
+        if not self._engine.pass_overhead:
             return []
         chains = self._guessed[len(constraint.text)] = self._guesser.chains(constraint)
-        gain, size, text = max((self._best_part(chain, overhead) for chain in chains), default=(0, 0, b""))
-        if gain <= 0:
-            return constraint.forced()
-        vocabulary = constraint.vocabulary
-        tokens = vocabulary.tokenizer.tokenize_bytes(text, parse_special=True)
-        ends = accumulate(len(vocabulary.pieces[token]) for token in tokens)
-        tokens = [token for token, end in zip(tokens, ends, strict=True) if end <= size]
-        return tokens[: constraint.admitted(tokens)]
+        most = min(SHORT - 1, self.room(tokens))
+        if not chains:
+            return constraint.forced()[:most]
+        held = (
+            common_length(self._evaluated, tokens) if self._evaluated else self._engine.likely_cached(tokens)
+        )
+        costs = self._engine.added_costs(max(1, len(tokens) - held))[: most + 1]
+        gain, draft = max(self._best_part(chain, constraint, costs) for chain in chains)
+        return draft if gain > 0 else constraint.forced()[:most]
 
-    def _best_part(self, chain: list[Guess], overhead: float) -> tuple[float, int, bytes]:
-        """The start of the chain that is expected to save most: the saving in tokens, and its length."""
-        best, gain, size, chance = (0.0, 0), 0.0, 0, 1.0
-        for guess in chain:
-            chance *= self._rates[guess.kind]
-            size += len(guess.text)
-            gain += chance * guess.choices * overhead - (1 - chance) * len(guess.text) / _BYTES_PER_TOKEN
-            # Text that follows for certain goes along: without it the next pass would come at once.
-            if gain > best[0] or (guess.kind is None and best[1] == size - len(guess.text) > 0):
-                best = (max(gain, best[0]), size)
-        return *best, b"".join(guess.text for guess in chain)
+    def _best_part(self, chain: list[Guess], constraint: Constraint, costs: Costs) -> tuple[float, list[int]]:
+        """The start of a chain that is expected to save most, and that saving.
+
+        A right token saves its place in a later pass, and if a choice follows it, that pass as well.
+        """
+        vocabulary, overhead = constraint.vocabulary, self._engine.pass_overhead
+        text = b"".join(guess.text for guess in chain)
+        tokens = vocabulary.tokenizer.tokenize_bytes(text, parse_special=True)[: len(costs) - 1]
+        tokens = tokens[: constraint.admitted(tokens)]
+        starts = [0, *accumulate(len(guess.text) for guess in chain)]
+        chances = list(accumulate((self._rates[guess] for guess in chain), mul))
+        gains, end = [0.0], 0
+        for token in tokens:
+            end += len(vocabulary.pieces[token])
+            last = min(bisect_left(starts, end), len(chain)) - 1
+            following = chain[last : bisect_right(starts, end)]
+            is_choice = (
+                end == len(text)
+                or any(g.kind for g in following[1:])
+                or (following[0].is_free and not following[1:])
+            )
+            gains.append(gains[-1] + chances[last] * (1 + overhead * is_choice))
+        net = np.array(gains) - costs[: len(gains)]
+        return float(net.max()), tokens[: net.argmax()]

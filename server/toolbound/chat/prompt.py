@@ -126,7 +126,7 @@ class Prompter:
         if request.catalogue and request.tools:
             listing = self._escape(tool_prompt.catalogue(request.tools, self._context_size))
             messages.insert(0, Message("system", tool_prompt.system_text(listing, dialect)))
-            messages.append(Message("user", self._escape(tool_prompt.catalogue_note(request))))
+            messages += [Message("user", self._escape(tool_prompt.picked(request)))] * bool(request.shown)
         shown = () if request.catalogue else request.tools
         definitions = self._escape([tool_prompt.definition(tool) for tool in shown])
         is_hidden = any(

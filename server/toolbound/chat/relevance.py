@@ -17,6 +17,13 @@ def stems(text: str) -> list[str]:
     return [re.sub(r"(?<=...)(?:ies|es|s|ed|ing|e|y)$", "", word.lower())[:7] for word in _WORD.findall(text)]
 
 
+_COMMON = set(
+    stems(
+        "a an the of in on to for from by with and or is are do does it this that any about as at what which"
+    )
+)
+
+
 @lru_cache(maxsize=16)
 def _weights(tools: tuple[tuple[str, str], ...]) -> dict[str, dict[int, float]]:
     """For each stem, its weight in each tool that has it."""
@@ -32,14 +39,18 @@ def _weights(tools: tuple[tuple[str, str], ...]) -> dict[str, dict[int, float]]:
     }
 
 
+def scores(tools: Sequence[Tool], messages: Sequence[Message]) -> list[float]:
+    """For the user's last message."""
+    totals = [0.0] * len(tools)
+    if tools[1:]:
+        asked = next((message.text for message in reversed(messages) if message.role == "user"), "")
+        weights = _weights(tuple((tool.name, tool.description) for tool in tools))
+        for stem in dict.fromkeys(stems(f"{asked[:_READ]} {asked[-_READ:]}")):
+            for index, weight in weights.get(stem, {}).items() if stem not in _COMMON else ():
+                totals[index] += weight
+    return totals
+
+
 def ranked(tools: Sequence[Tool], messages: Sequence[Message]) -> list[Tool]:
-    """The likeliest for the user's last message first."""
-    if len(tools) < 2:
-        return list(tools)
-    asked = next((message.text for message in reversed(messages) if message.role == "user"), "")
-    weights = _weights(tuple((tool.name, tool.description) for tool in tools))
-    scores = [0.0] * len(tools)
-    for stem in dict.fromkeys(stems(f"{asked[:_READ]} {asked[-_READ:]}")):
-        for index, weight in weights.get(stem, {}).items():
-            scores[index] += weight
-    return [tools[index] for index in sorted(range(len(tools)), key=lambda index: -scores[index])]
+    totals = scores(tools, messages)
+    return [tools[index] for index in sorted(range(len(tools)), key=lambda index: -totals[index])]

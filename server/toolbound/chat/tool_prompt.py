@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from outlines.types import CFG, JsonSchema, Regex
 
-from toolbound.chat.relevance import ranked
 from toolbound.chat.request import Request, Tool
 from toolbound.chat.template import Json
 from toolbound_grammars import FALLBACK, Dialect
@@ -30,7 +29,6 @@ Give each parameter the correct type. When no call is needed, leave the list of 
 {"name": "first_function", "arguments": {"parameter1": "value1", "parameter2": "value2"}},
 ... (further calls if needed)
 ]</tool_call>"""
-_SHORTLIST = 5
 _LONGEST_LINE = 100
 _CHARACTERS_PER_TOKEN = 3
 _EXAMPLE = ("first_function", '{"parameter1": "value1", "parameter2": 2}')
@@ -75,15 +73,10 @@ def catalogue(tools: Sequence[Tool], context_size: int) -> str:
     return f"\n{lines if fits else ', '.join(tool.name for tool in tools)}\n"
 
 
-def catalogue_note(request: Request) -> str:
-    """What ends the conversation, where it leaves the cached prefix alone."""
-    allowed = [tool for tool in request.tools if tool.name in (request.tool_choice.names or [tool.name])]
-    likely = ranked(allowed, request.messages)[:_SHORTLIST]
-    note = "Tools that may fit:\n" + "\n".join(map(_line, likely))
+def picked(request: Request) -> str:
+    """This ends the conversation, where it leaves the cached prefix alone."""
     by_name = {tool.name: tool for tool in request.tools}
-    for name in request.shown:
-        note += f"\n\nDefinition: {to_json(definition(by_name[name])['function'])}"
-    return note
+    return "\n".join(f"<tools>{to_json([definition(by_name[name])])}</tools>" for name in request.shown)
 
 
 def system_text(tools: str, dialect: Dialect) -> str:

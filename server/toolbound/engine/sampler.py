@@ -8,6 +8,16 @@ from numpy.typing import NDArray
 
 from toolbound.engine.llama import Logits
 
+_NEGLIGIBLE = 27
+
+
+def _uniform(tokens: NDArray[np.intp], key: np.uint64) -> NDArray[np.float64]:
+    """A random number for each token that does not depend on which others are asked for (SplitMix64)."""
+    mixed = tokens.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + key
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+    return ((mixed >> np.uint64(12)) + 0.5) / 2.0**52
+
 
 @dataclass(frozen=True)
 class Sampling:
@@ -48,12 +58,14 @@ class Sampler:
         """Tokens at minus infinity are never picked; at least one must be finite."""
         if self.temperature < 1e-4:
             return int(logits.argmax())
-        weights = np.exp((logits - logits.max()) / np.float32(self.temperature))
+        # Tokens further behind than this are, all together, rarer than one in a million.
+        near = np.flatnonzero(logits >= logits.max() - _NEGLIGIBLE * self.temperature)
+        weights = np.exp((logits[near] - logits.max()) / np.float32(self.temperature))
         kept = self._truncated(weights)
         # A race between exponential clocks, one for each token. Unlike a walk along the cumulative sum it
         # rarely changes its result for a seed when batching moves the logits' last digits.
-        clocks = self._random.standard_exponential(len(logits), dtype=np.float32)
-        return int(kept[(clocks[kept] / weights[kept].astype(np.float64)).argmin()])
+        clocks = -np.log(_uniform(near[kept], self._random.integers(2**63, dtype=np.uint64)))
+        return int(near[kept[(clocks / weights[kept]).argmin()]])
 
     def _truncated(self, weights: Logits) -> NDArray[np.intp]:
         settings = self._settings

@@ -10,10 +10,15 @@ from collections import deque
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
+import numpy as np
+from numpy.typing import NDArray
+
 from toolbound.engine.cache import PrefixCache
 from toolbound.engine.llama import CacheFull, Context, Logits, Span
 from toolbound.engine.pass_cost import PassCost
-from toolbound.engine.saved import DiskCache, RamCache
+from toolbound.engine.saved import DiskCache, RamCache, common_length
+
+Costs = NDArray[np.float64]
 
 SHORT = 64
 """The most logits that one step may ask for, and the size of a prompt's chunks while others are writing."""
@@ -77,7 +82,8 @@ class Engine:
         self._drafts = drafts
         self.context, self.cache = context, PrefixCache(context, ram, disk)
         self._unwritten: deque[list[int]] = deque(maxlen=_MOST_UNWRITTEN if disk else 0)
-        self._last_report = 0.0
+        self._last_report = self.seconds = 0.0
+        self.passes = 0
         self.failure: Exception | None = None
         self._cost = PassCost()
         self._sequences: list[Sequence] = []  # oldest first
@@ -102,6 +108,18 @@ class Engine:
             return 0
         # After a wrong draft, a recurrent model must also evaluate the right part of it again.
         return self._cost.overhead / max(1, len(self._sequences)) / (1 + self.context.is_recurrent)
+
+    def added_costs(self, tokens: int) -> Costs:
+        """What 0, 1, 2 ... more tokens add to a pass of so many."""
+        table = self._cost.table
+        if len(self._sequences) > 1:  # the others' tokens fill the groups
+            return np.arange(SHORT, dtype=np.float64)
+        start = tokens if tokens + SHORT < len(table) else SHORT + tokens % 16
+        return table[start : start + SHORT] - float(table[start])
+
+    def likely_cached(self, tokens: list[int]) -> int:
+        """Safe from any thread, and only a guess."""
+        return max(common_length(held.copy(), tokens) for held in self.cache.tokens)
 
     def submit(self, sequence: Sequence, step: _Step | None) -> None:
         with self._changed:
@@ -181,13 +199,13 @@ class Engine:
             if sequence.slot is None:
                 if running >= self._most_running:
                     continue
-                if reader and len(step.tokens) - self.cache.best(step.reusable)[0] > SHORT:
+                if reader and len(step.tokens) - self.cache.best(step.reusable)[0] > 2 * SHORT:
                     continue
                 sequence.slot, running = self.cache.claim(step.reusable), running + 1
             start = self.cache.keep(sequence.slot, step.reusable)
             if sequence.cached is None:
                 sequence.cached = start
-            if (size := len(step.tokens) - start) > SHORT:
+            if (size := len(step.tokens) - start) > 2 * SHORT:
                 reader = reader or (sequence, step, sequence.slot)
             elif size <= room:
                 batch.append((sequence, step, self._span(sequence, step, sequence.slot, room)))
@@ -232,8 +250,8 @@ class Engine:
             self._make_room()
             return
         now = time.monotonic()
-        if (size := sum(len(span.tokens) for span in spans)) <= SHORT:
-            self._cost.record(size, now - began)
+        self.passes, self.seconds = self.passes + 1, self.seconds + now - began
+        self._cost.record(sum(len(span.tokens) for span in spans), now - began)
         with self._changed:
             for (sequence, step, span), rows in zip(batch, logits, strict=True):
                 self.cache.tokens[span.slot] += span.tokens
