@@ -29,7 +29,7 @@ class ResponsesWriter(Writer[ResponsesRequest]):
         self._open: list[Text | Thought] = []
         """The events of the last item, while that is open."""
         choice = body.tool_choice
-        self._response: Json = body.model_dump(include=_ECHOED) | {
+        self._response: Json = body.model_dump(mode="json", include=_ECHOED) | {
             "id": new_id("resp_"),
             "object": "response",
             "created_at": int(time.time()),
@@ -39,10 +39,13 @@ class ResponsesWriter(Writer[ResponsesRequest]):
             "incomplete_details": None,
             "usage": None,
             "output": self._items,
-            "tools": [tool.model_dump(exclude_unset=True) for tool in body.tools],
-            "tool_choice": choice.mode if choice.type == "mode" else choice.model_dump(exclude_unset=True),
+            "tools": [tool.model_dump(mode="json", exclude_unset=True) for tool in body.tools],
+            "tool_choice": choice.mode
+            if choice.type == "mode"
+            else choice.model_dump(mode="json", exclude_unset=True),
             "text": {
-                "format": {"type": "text"} | body.text.format.model_dump(exclude_unset=True, by_alias=True)
+                "format": {"type": "text"}
+                | body.text.format.model_dump(mode="json", exclude_unset=True, by_alias=True)
             },
         }
         self.headers["x-response-id"] = self._response[

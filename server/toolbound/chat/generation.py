@@ -16,7 +16,6 @@ from toolbound.chat.output import Output
 from toolbound.chat.prompt import Prompt, Prompter
 from toolbound.chat.recovery import GiveUpCalls, Recovery
 from toolbound.chat.request import ContextOverflow, Message, Request, ToolCall
-from toolbound.chat.transcripts import Transcripts
 from toolbound.engine.llama import Logits
 from toolbound.engine.sampler import Sampler, Sampling
 from toolbound.engine.scheduler import Closed, Engine, Sequence
@@ -41,7 +40,6 @@ class Plan:
     prompter: Prompter
     hit_rates: HitRates
     turn_ends: list[int]
-    transcripts: Transcripts
 
 
 class Generation:
@@ -220,7 +218,7 @@ class Generation:
                 "The model had to choose again: tool %r, path %r, %s.", each.tool, each.path, each.keyword
             )
         plan, constraint, prompt = self._plan, self._decoder.constraint, len(self._plan.prompt.tokens)
-        plan.transcripts.add(self._prompt + self._thought + constraint.tokens)
+        plan.prompter.transcripts.add(self._prompt + self._thought + constraint.tokens)
         if constraint.position.callee:
             self._ledger.calls["failed" if ending is Ending.ENFORCEMENT_FAILED else "cut"] += 1
         is_traced = plan.request.is_traced

@@ -12,6 +12,7 @@ from toolbound.chat import history, tool_prompt
 from toolbound.chat.probe import Habits
 from toolbound.chat.request import ContextOverflow, Message, Request, RequestError
 from toolbound.chat.template import RESERVED, Json, Template, TemplateRefusal
+from toolbound.chat.transcripts import Transcripts
 from toolbound.engine.llama import Model
 from toolbound.engine.saved import common_length
 from toolbound_grammars import Dialect, Vocabulary
@@ -35,6 +36,7 @@ class Prompter:
         self, model: Model, vocabulary: Vocabulary, template: Template, habits: Habits, context_size: int
     ) -> None:
         self._model, self._context_size, self._template, self.habits = model, context_size, template, habits
+        self.transcripts = Transcripts(vocabulary, model.added_tokens)
         self._longest_piece = max(map(len, vocabulary.pieces))
         # In the client's text, a control token's spelling gets this seam after its first character. The
         # rendering is tokenized seam by seam, so the spelling survives and the token cannot form. It is made
@@ -61,9 +63,9 @@ class Prompter:
                 text += reasoning.close + reasoning.after if reasoning and thinking == "open" else ""
                 text, thinking = text + self.habits.answer_open + self._escape(request.prefill), "closed"
             tokens = self._tokenize(text)
-            return Prompt(
-                tokens, common_length(self._prefix_tokens(prefix), tokens) if is_marked else 0, thinking
-            )
+            stable = common_length(self._prefix_tokens(prefix), tokens) if is_marked else 0
+            known = self.transcripts.respelled(tokens, stable)
+            return Prompt(known if len(known) < self._context_size else tokens, stable, thinking)
         except (RecursionError, UnicodeEncodeError):
             raise RequestError(
                 "A call's arguments are nested too deeply or are not Unicode text.", "messages"

@@ -15,7 +15,6 @@ from toolbound.chat.prompt import Prompt, Prompter
 from toolbound.chat.request import ContextOverflow, Effort, Message, Request, RequestError, Thinking
 from toolbound.chat.template import Template
 from toolbound.chat.tool_prompt import definition
-from toolbound.chat.transcripts import Transcripts
 from toolbound.engine.llama import Model
 from toolbound.engine.sampler import Sampling
 from toolbound.engine.scheduler import Engine
@@ -62,7 +61,6 @@ class Service:
         self.prompter = Prompter(model, self.vocabulary, template, habits, engine.context.size)
         ends = (self.vocabulary.special.get(tag.encode()) for tag in habits.turn_ends)
         self._turn_ends = [token for token in ends if token is not None]
-        self._transcripts = Transcripts(self.vocabulary, model.added_tokens)
         self._sampling, self._hit_rates = Sampling(**defaults.sampling), HitRates()
         self._defaults, self.tokenize = defaults, model.tokenize
 
@@ -92,8 +90,6 @@ class Service:
             request, messages=_with_answer_format(request), tools=request.tools if reply.callees else ()
         )
         request, prompt = self._prompted(request, dialect)
-        if len(known := self._transcripts.respelled(prompt.tokens, prompt.stable)) < self.engine.context.size:
-            prompt = replace(prompt, tokens=known)
         return Plan(
             request,
             reply,
@@ -105,7 +101,6 @@ class Service:
             self.prompter,
             self._hit_rates,
             self._turn_ends,
-            self._transcripts,
         )
 
     def _prompted(self, request: Request, dialect: Dialect) -> tuple[Request, Prompt]:
