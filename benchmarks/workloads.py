@@ -6,14 +6,18 @@ import statistics
 import tempfile
 import textwrap
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from sides import Bench, Json, Side, user
+from toolbound.chat.tool_prompt import system_text
 from toolbound.evaluation.cases import Case
 from toolbound.evaluation.scoring import judged
+from toolbound_grammars import FALLBACK
+from toolbound_grammars.syntax import to_json
 
 T = TypeVar("T")
 _SUBSET = 10
@@ -89,6 +93,7 @@ def _streamed(case: Case) -> dict[str, tuple[str, Json]]:
 def one_call(bench: Bench, cases: list[Case]) -> Iterator[Row]:
     warm, cold = Row("One call, tools already seen", 2), Row("A prompt never seen before", 0.97)
     same, undrafted = Row(f"The first {_SUBSET} of those"), Row("… without drafts: forced tokens alone")
+    effects: Counter[tuple[bool, bool]] = Counter()
     streams: dict[str, Row] = {}
     passes, plain_passes, tokens, inside, right = [], [], [], 0.0, [0, 0]
     with bench.ours() as ours, bench.peer() as peer, bench.ours("--no-drafts") as plain:
@@ -101,12 +106,16 @@ def one_call(bench: Bench, cases: list[Case]) -> Iterator[Row]:
                 count + judged(case, case.tools, each.calls, 0).is_right
                 for count, each in zip(right, (own, other), strict=True)
             ]
+            inside_now, passes_now = ours.metric("toolbound_model_seconds"), ours.metric("toolbound_passes")
+            rules = {"role": "system", "content": system_text(to_json(case.tools), FALLBACK)}
+            free = ours.ask([rules, *case.messages], [], max_tokens=200)
+            effects[case.is_right(free.calls), case.is_right(own.calls)] += 1
             if not len(own.calls) == len(other.calls) == 1:
                 continue
             warm.pairs.append((own.seconds, other.seconds))
-            inside += ours.metric("toolbound_model_seconds") - before
+            inside += inside_now - before
             tokens.append(other.reply["usage"]["completion_tokens"])
-            passes.append(ours.metric("toolbound_passes") - passes_before)
+            passes.append(passes_now - passes_before)
             if len(same.pairs) < _SUBSET:
                 same.pairs.append(warm.pairs[-1])
                 plain.warm(case.messages, case.tools)
@@ -125,6 +134,7 @@ def one_call(bench: Bench, cases: list[Case]) -> Iterator[Row]:
         f"Median passes {statistics.median(passes):g} against {statistics.median(tokens):g}; "
         f"{outside:.1%} of our time outside llama.cpp; right in {right[0]} against {right[1]} of {len(cases)}"
     )
+    warm.note += f"; the constraint made {effects[False, True]} right and {effects[True, False]} wrong"
     undrafted.note = f"Median passes {statistics.median(plain_passes):g}"
     yield from (warm, same, undrafted, *streams.values(), cold)
 

@@ -147,3 +147,7 @@ def test_two_versions_are_compared(run, server):
     assert (len(report["comparison"]["fixed"]), report["comparison"]["p_value"]) == (6, 1 / 32)
     result = run(*common, "--at-least", "0.5")
     assert result.exit_code == 1 and "6 x expected get_weather, got get_time" in result.stdout
+
+
+def test_a_description_without_spaces_is_not_vague(run):
+    assert run("lint", [tool("f", "查询一个城市今天的天气")], "--strict").exit_code == 0

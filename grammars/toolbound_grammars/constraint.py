@@ -8,7 +8,7 @@ from toolbound_grammars.errors import Violation
 from toolbound_grammars.parser import Parser, Position
 from toolbound_grammars.raw_text import RawText
 from toolbound_grammars.reader import Kind
-from toolbound_grammars.reply import ReplyFormat
+from toolbound_grammars.reply import ReplyFormat, forget_compiled
 from toolbound_grammars.shapes import Array
 from toolbound_grammars.syntax import Quote
 from toolbound_grammars.vocabulary import Mask, Vocabulary
@@ -131,6 +131,8 @@ class Constraint:
 
     def dead_end(self) -> Violation:
         """What to report when no token is allowed."""
+        if self._matcher.is_error():
+            forget_compiled()
         frame = self.position.frame
         message = self._matcher.get_error().partition("\n")[0] or "nothing valid can follow what was written"
         violation = frame.violation("grammar", message) if frame else Violation("grammar", message)

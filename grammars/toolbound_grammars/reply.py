@@ -87,6 +87,11 @@ def _compiled(reply: ReplyFormat, vocabulary: Vocabulary) -> LLMatcher:
     return matcher
 
 
+def forget_compiled() -> None:
+    """A panic in llguidance poisons a lock that the copies of a matcher share."""
+    _compiled.cache_clear()
+
+
 def _lark(reply: ReplyFormat, vocabulary: Vocabulary) -> str:
     dialect = reply.dialect if reply.callees else None
     markup = vocabulary.markup(f"{reply.answer_open}{dialect!r}")

@@ -8,7 +8,8 @@ from functools import lru_cache
 
 from toolbound.chat.request import Message, Tool
 
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
+# Chinese, Japanese and Thai have no spaces between words, so each character counts as one.
+_WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_\u3040-\u9fff]+")
 _NAME_WEIGHT = 3
 _READ = 2000  # characters of a request, from each end
 
