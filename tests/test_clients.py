@@ -74,8 +74,8 @@ def codex(url, home):
     return (
         command,
         {"CODEX_HOME": home},
-        ("update_plan", {"plan": [{"step": "Read", "status": "completed"}]}),
-        "Plan updated",
+        ("exec_command", {"cmd": "cat note.txt"}),
+        "Lisbon",
     )
 
 
@@ -86,7 +86,7 @@ def claude_code(url, home):
         ["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_TELEMETRY", "DISABLE_AUTOUPDATER"], "1"
     )
     return (
-        [program, "--tools=Read,Glob,Grep,Edit", "-p"],
+        [program, "-p"],
         variables,
         ("Read", {"file_path": f"{home}/note.txt"}),
         "Lisbon",

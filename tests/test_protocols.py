@@ -249,9 +249,10 @@ def test_what_codex_sends(server, connect):
             "call_id": lamp.call_id,
             "output": [{"type": "input_text", "text": "R-one"}],
         },
+        {"type": "function_call_output", "name": "message_user", "output": "M-notice"},
     ]
     create(model="any", input=history, tools=tools, max_output_tokens=1)
-    assert '[{"name": "mcp__home__lamp"' in server.prompts[-1]
+    assert '[{"name": "mcp__home__lamp"' in server.prompts[-1] and "M-notice" in server.prompts[-1]
     assert server.prompts[-1].index("R-one") < server.prompts[-1].index("R-two")
 
 

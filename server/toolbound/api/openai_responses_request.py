@@ -66,6 +66,8 @@ class Item(Wire):
                 return Message("assistant", "", (ToolCall(self.call_id, name, self.arguments),))
             case "custom_tool_call":
                 return Message("assistant", "", (ToolCall(self.call_id, name, self.input, is_raw=True),))
+            case "function_call_output" if not self.call_id:  # Codex sends notices of its own this way
+                return Message("user", f"{name or 'A tool'} reports:\n{text_of(self.output, is_result=True)}")
             case "function_call_output" | "custom_tool_call_output":
                 return Message("tool", text_of(self.output, is_result=True), call_id=self.call_id)
             case "web_search_call":  # from a conversation that began elsewhere; its findings are in the text
