@@ -17,7 +17,7 @@ test-quality: $(VENV)/.installed-dev
 test-clients: $(VENV)/.installed-dev
 	$(BIN)/pip install --quiet --editable '.[clients]'
 	npm install --silent --prefix tests/node --no-package-lock --ignore-scripts
-	$(BIN)/pytest -m clients $(ARGS)
+	$(BIN)/pytest -m clients -W ignore $(ARGS)
 
 soak: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/soak.py $(ARGS)

@@ -9,6 +9,7 @@ import pytest
 
 from support import named, tool, with_schema
 from toolbound.api import streaming
+from toolbound.api.openai_chat_request import ChatRequest
 
 STORY = "Tell me a long story about a fox."
 PING = tool("ping")
@@ -175,3 +176,12 @@ def test_keep_alives_fill_the_wait_for_a_call(server, monkeypatch):
 
 def test_health(server):
     assert httpx.get(f"{server.url}/health").json() == {"status": "ok"}
+
+
+def test_a_long_history_has_the_tokens_that_it_would_have_in_one_piece(server):
+    messages = [
+        {"role": role, "content": f"\n{n} <b> é " * 20} for n in range(12) for role in ("assistant", "user")
+    ]
+    plan = server.service.plan(ChatRequest(messages=messages).request())
+    text = server.service.vocabulary.tokenizer.decode_str(plan.prompt.tokens)
+    assert len(text) > 4096 and plan.prompt.tokens == server.service.tokenize(text)

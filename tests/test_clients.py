@@ -11,8 +11,7 @@ from support import running
 from toolbound.api.metrics import Metrics
 from toolbound.loading import Options
 
-# Other people's packages warn about each other.
-pytestmark = [pytest.mark.clients, pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.clients
 NODE = Path(__file__).with_name("node")
 QUESTION = "Where is my order A-1042?"
 

@@ -6,7 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice
+from threading import Lock
 from typing import Literal
+
+from cachetools import LRUCache, cached
 
 from toolbound.chat import history, tool_prompt
 from toolbound.chat.probe import Habits
@@ -19,6 +22,7 @@ from toolbound_grammars import Dialect, Vocabulary
 from toolbound_grammars.syntax import to_json
 
 _LEVELS = {"minimal": "low", "low": "low", "medium": "medium"}  # as templates know them; the rest are high
+_TURNS = 4096  # characters
 _PART = 2**16  # characters that are tokenized at a time, to find out early that a prompt is too long
 
 
@@ -44,6 +48,8 @@ class Prompter:
         self._seam = str(secrets.randbits(96))
         self._first_turn = str(secrets.randbits(96))
         self._prefix_tokens = lru_cache(8)(self._tokenize)
+        self._remembered = cached(LRUCache(8 * context_size, len), lock=Lock())(model.tokenize)
+        self._turn_end = next((end for end in habits.turn_ends if end in model.added_tokens), "")
         controls = {text for text in model.added_tokens if len(text) > 1 and text.strip()}
         rests: dict[str, list[str]] = {}
         for text in controls:
@@ -75,14 +81,22 @@ class Prompter:
         first, *rest = parts = text.split(self._seam)
         if (size := sum(map(len, parts))) > 8 * self._context_size:
             self._refuse_if_too_long("".join(parts), size)
-        tokens = self._model.tokenize(first)
-        for part in rest:
-            tokens += self._model.tokenizer.tokenize_bytes(part.encode(), parse_special=True)
+        tokens = [token for turns in self._in_turns(first) for token in self._remembered(turns)]
+        for turns in (turns for part in rest for turns in self._in_turns(part)):
+            tokens += self._model.tokenizer.tokenize_bytes(turns.encode(), parse_special=True)
         if self._model.bos is not None and tokens[:1] != [self._model.bos]:
             tokens.insert(0, self._model.bos)
         if len(tokens) >= self._context_size:
             raise ContextOverflow(len(tokens), self._context_size)
         return tokens
+
+    def _in_turns(self, text: str) -> Iterator[str]:
+        """llama.cpp takes quadratic time in the number of control tokens, so it gets a few turns at once."""
+        start = 0
+        while self._turn_end and (end := text.find(self._turn_end, start + _TURNS)) >= 0:
+            yield text[start:end]
+            start = end
+        yield text[start:]
 
     def _refuse_if_too_long(self, text: str, size: int) -> None:
         """Counts only until it is plain that the text does not fit; the total is then an estimate."""
