@@ -5,7 +5,7 @@ import json
 import jsonschema
 import pytest
 
-from support import adjusted, calls_of, named, tool, with_schema
+from support import calls_of, named, tool, with_schema
 
 LAMP = tool("set_lamp", "Switch a lamp.", room={"enum": ["hall", "attic"]}, on={"type": "boolean"})
 BELL = tool("ring", "Ring the bell.", times={"type": "integer", "minimum": 1, "maximum": 9})
@@ -178,27 +178,3 @@ def test_the_fallback_does_not_echo_the_call_that_was_just_answered(server, choi
     assert (reply.message.content, reply.finish_reason) == (
         (None, "tool_calls") if rooms else ("It is lit.", "stop")
     )
-
-
-@pytest.mark.parametrize(
-    ("hesitates", "question", "choice", "is_made"),
-    [
-        (True, "Who won?", "auto", False),
-        (False, "Who won?", "auto", True),
-        (True, "Did Ada win?", "auto", True),
-        (True, "Who won?", "required", True),
-    ],
-)
-def test_a_hesitant_call_with_a_made_up_value_becomes_an_answer(server, hesitates, question, choice, is_made):
-    call = server.write(("stats", '{"player": "Ada"}'))
-    server.script(lambda prompt: call if "<tools>" in prompt else "I do not know.")
-    script = server.steer
-
-    def with_doubts(prompt, reply, logits):
-        script(prompt, reply, logits)
-        if (hesitates and not reply) or reply.endswith(b'"player": "'):
-            logits[1000] = logits.max() - 0.5
-
-    server.steer = with_doubts
-    made = server.ask(question, tools=[tool("stats", player={"type": "string"})], tool_choice=choice)
-    assert (bool(calls_of(made)), adjusted(made)) == (is_made, [] if is_made else [("/player", "required")])

@@ -11,6 +11,7 @@ from toolbound.chat.closing_tags import ClosingTags
 from toolbound.chat.drafts import Lookahead
 from toolbound.chat.events import Logprob
 from toolbound.chat.ledger import Ledger, Source
+from toolbound.chat.name_leaning import NameLeaning
 from toolbound.chat.recovery import CONTAINER_BOUNDS, Recovery
 from toolbound.engine.llama import Logits
 from toolbound.engine.sampler import Sampler, log_probabilities
@@ -38,13 +39,10 @@ class Decoder:
         top_logprobs: int | None,
         turn_ends: list[int],
         ledger: Ledger,
-        advise: Callable[[Constraint, Logits], None],
+        leaning: NameLeaning | None,
     ) -> None:
-        """`turn_ends` are tokens with which the model ends its turn, though its file does not say so.
-
-        `advise` sees the logits of each choice, and may change them.
-        """
-        self._advise = advise
+        """`turn_ends` are tokens with which the model ends its turn, though its file does not say so."""
+        self._leaning = leaning
         self.constraint, self.recovery, self._vocabulary = constraint, recovery, constraint.vocabulary
         self._lookahead, self._sampler, self._prompt = lookahead, sampler, prompt
         self._top_logprobs, self._turn_ends = top_logprobs, turn_ends
@@ -129,7 +127,8 @@ class Decoder:
         if self._turn_ends:
             end = self._vocabulary.tokenizer.eos_token
             logits[end], logits[self._turn_ends] = logits[[end, *self._turn_ends]].max(), -np.inf
-        self._advise(constraint, logits)
+        if self._leaning:
+            self._leaning.lean(constraint, logits)
         recovery.hurry(logits)
         avoided = recovery.avoided()
         if avoided is not None:

@@ -6,22 +6,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from toolbound.chat import history, thinking
-from toolbound.chat.choosing import Doubt, NameLeaning
 from toolbound.chat.decoder import Decoder
 from toolbound.chat.drafts import HitRates, Lookahead
 from toolbound.chat.events import Adjustment, Done, Ending, Event
 from toolbound.chat.guesses import Guesser
 from toolbound.chat.ledger import Ledger
+from toolbound.chat.name_leaning import NameLeaning
 from toolbound.chat.output import Output
 from toolbound.chat.prompt import Prompt, Prompter
 from toolbound.chat.recovery import GiveUpCalls, Recovery
 from toolbound.chat.request import ContextOverflow, Message, Request, ToolCall
-from toolbound.engine.llama import Logits
 from toolbound.engine.sampler import Sampler, Sampling
 from toolbound.engine.scheduler import Closed, Engine, Sequence
-from toolbound_grammars import FALLBACK, Constraint, Dialect, ReplyFormat, Violation, Vocabulary
+from toolbound_grammars import Constraint, Dialect, ReplyFormat, Violation, Vocabulary
 from toolbound_grammars.parser import Phase, Position
-from toolbound_grammars.schema import pointer_step
 
 log = logging.getLogger(__name__)
 
@@ -56,12 +54,7 @@ class Generation:
         )
         self._adjustments: dict[Adjustment, None] = {}
         self._has_called, self._ledger = False, Ledger()
-        request, may_answer = (
-            plan.request,
-            not plan.reply.must_call and plan.request.messages[-1].role == "user",
-        )
-        self._leaning = NameLeaning(request) if request.catalogue else None
-        self._doubt = Doubt(request.messages) if may_answer and plan.dialect is FALLBACK else None
+        self._leaning = NameLeaning(plan.request) if plan.request.catalogue else None
         self._decoder = self._new_decoder(plan.reply)
 
     def cancel(self) -> None:
@@ -148,11 +141,6 @@ class Generation:
             return constraint.position, Ending.CONTEXT_FULL
         try:
             last = self._decoder.step()
-            if self._doubt and constraint.position.calls and (key := self._doubt.made_up(constraint)):
-                self._adjustments[
-                    Adjustment(constraint.position.calls[0].name, pointer_step(key), "required")
-                ] = None
-                raise GiveUpCalls
             if last and last.phase is Phase.FRAME and not self._has_called and not last.content_end:
                 raise GiveUpCalls  # the list of calls was empty, and the user is still owed an answer
         except GiveUpCalls:
@@ -180,14 +168,8 @@ class Generation:
             self._request.top_logprobs,
             self._plan.turn_ends,
             self._ledger,
-            self._advise,
+            self._leaning,
         )
-
-    def _advise(self, constraint: Constraint, logits: Logits) -> None:
-        if self._leaning:
-            self._leaning.lean(constraint, logits)
-        if self._doubt and constraint.reply.callees:
-            self._doubt.watch(constraint, logits)
 
     def _tell(self, note: str) -> bool:
         return self._ask(replace(self._request, messages=(*self._request.messages, Message("user", note))))
