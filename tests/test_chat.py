@@ -17,6 +17,7 @@ PING = tool("ping")
 
 def test_a_stream_adds_up_to_the_plain_reply(server):
     server.script("A fox, you say? Café 東京. " * 9)  # real logits move a little once the prompt is cached
+    server.create(STORY, max_tokens=1)  # so that both runs find the same cache
     plain = server.create(STORY, max_tokens=20)
     chunks = list(server.create(STORY, max_tokens=20, stream=True, stream_options={"include_usage": True}))
     assert "".join(c.choices[0].delta.content or "" for c in chunks[:-1]) == plain.choices[0].message.content
