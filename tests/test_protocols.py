@@ -213,6 +213,20 @@ def test_what_claude_code_sends(server):
     assert "image was left out" in server.prompts[-1] and "A reminder." in server.prompts[-1]
 
 
+def test_anthropics_tool_runner_falls_back_to_sending_the_whole_conversation(server, connect):
+    @anthropic.beta_tool
+    def lamp(room: str) -> str:
+        """Light a room."""
+        return "lit"
+
+    server.script(lambda prompt: "Done." if "returned" in prompt else server.write(HALL))
+    client = connect(Messages)
+    runner = client.sdk.beta.messages.tool_runner(
+        model="any", max_tokens=99, messages=client.user("M-go"), tools=[lamp]
+    )
+    assert runner.until_done().content[0].text == "Done." and "M-go" in server.prompts[-1]
+
+
 def test_what_codex_sends(server, connect):
     create = connect(Responses).sdk.responses.create
     tools = [

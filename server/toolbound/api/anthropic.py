@@ -48,7 +48,9 @@ class MessagesWriter(Writer[MessagesRequest]):
     @staticmethod
     def envelope(error: ApiError) -> Json:
         kind = _ERROR_TYPES.get(error.status, "invalid_request_error")
-        return {"type": "error", "error": {"type": kind, "message": error.message}}
+        # On this code the SDK's tool runner goes on without a thread.
+        details = {"details": {"error_code": "thread_unsupported_request"}} if error.param == "thread" else {}
+        return {"type": "error", "error": {"type": kind, "message": error.message, **details}}
 
     def begin(self, prompt_tokens: int) -> Frames:
         usage = {"input_tokens": prompt_tokens, "output_tokens": 0}

@@ -122,7 +122,10 @@ class _OutputConfig(Wire):
 
 
 class MessagesRequest(Body, SamplingFields):
-    REFUSED: ClassVar = dict.fromkeys(["mcp_servers", "container"], "the server runs no tools")
+    REFUSED: ClassVar = {
+        **dict.fromkeys(["mcp_servers", "container"], "the server runs no tools"),
+        "thread": "send the whole conversation each time",
+    }
 
     messages: list[_Message] = Field(min_length=1)
     system: Content = []
