@@ -12,7 +12,8 @@ from toolbound.api.errors import ApiError
 from toolbound.api.gate import Load
 from toolbound.api.tool_shapes import read_tools
 from toolbound.api.writer import Json
-from toolbound.chat.service import LARGEST_SCHEMA, MOST_TOOLS, Service
+from toolbound.chat.request import MOST_TOOLS
+from toolbound.chat.service import LARGEST_SCHEMA, Service
 from toolbound.chat.tool_prompt import definition
 from toolbound.lint import lint
 from toolbound_grammars import deadline

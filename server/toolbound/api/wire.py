@@ -17,12 +17,13 @@ from pydantic import (
 )
 
 from toolbound.api.errors import ApiError
-from toolbound.chat.request import Request, RequestError
+from toolbound.chat.request import MOST_MESSAGES, MOST_TOOLS, Request, RequestError, check_count
 from toolbound.engine.sampler import Sampling
 
 MOST_CHOICES = 128
 MOST_VALUES = 500_000
 DEEPEST_JSON = 200  # pydantic's parser stops there
+_LONGEST_LISTS = dict.fromkeys(["messages", "input", "contents"], MOST_MESSAGES) | {"tools": MOST_TOOLS}
 ANY_OBJECT: dict[str, Any] = {"type": "object"}
 NO_PARAMETERS: dict[str, Any] = ANY_OBJECT | {"properties": {}}
 FAILED = "Error: {}"
@@ -130,6 +131,10 @@ class Body(Wire):
         for name, advice in cls.REFUSED.items():
             if isinstance(data, dict) and data.get(name) is not None and data[name] is not False:
                 raise RequestError(f"`{name}` is not supported: {advice}.", name)
+        # Before the items are validated, which would take seconds.
+        for name, most in _LONGEST_LISTS.items():
+            if isinstance(data, dict) and isinstance(data.get(name), list):
+                check_count(name, len(data[name]), most)
         return data
 
     @classmethod

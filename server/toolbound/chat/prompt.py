@@ -59,6 +59,7 @@ class Prompter:
     def prompt(self, request: Request, dialect: Dialect) -> Prompt:
         """Raises ContextOverflow unless there is room for at least one more token."""
         try:
+            self._refuse_if_too_long("".join(message.text for message in request.messages))
             prefix, is_marked, rest = self._render(request, dialect).partition(self._first_turn)
             text = prefix + rest.replace(self._first_turn, "")
             reasoning, ending = self.habits.reasoning, text[-200:].rstrip()
@@ -79,8 +80,7 @@ class Prompter:
 
     def _tokenize(self, text: str) -> list[int]:
         first, *rest = parts = text.split(self._seam)
-        if (size := sum(map(len, parts))) > 8 * self._context_size:
-            self._refuse_if_too_long("".join(parts), size)
+        self._refuse_if_too_long("".join(parts))
         tokens = [token for turns in self._in_turns(first) for token in self._remembered(turns)]
         for turns in (turns for part in rest for turns in self._in_turns(part)):
             tokens += self._model.tokenizer.tokenize_bytes(turns.encode(), parse_special=True)
@@ -98,10 +98,10 @@ class Prompter:
             start = end
         yield text[start:]
 
-    def _refuse_if_too_long(self, text: str, size: int) -> None:
+    def _refuse_if_too_long(self, text: str) -> None:
         """Counts only until it is plain that the text does not fit; the total is then an estimate."""
-        counted = 0
-        for end in range(_PART, size, _PART):
+        counted, size = 0, len(text)
+        for end in range(_PART, size, _PART) if size > 8 * self._context_size else ():
             counted += len(self._model.tokenize(text[end - _PART : end])) - 2  # for a word cut in two
             if counted >= self._context_size or size // self._longest_piece >= self._context_size:
                 raise ContextOverflow(counted * size // end, self._context_size)

@@ -6,6 +6,9 @@ from typing import Any, Literal
 
 from outlines.types.dsl import Term
 
+MOST_MESSAGES = 20_000
+MOST_TOOLS = 2048
+
 
 class RequestError(Exception):
     """A request that can never succeed. `field` names the part at fault."""
@@ -13,6 +16,11 @@ class RequestError(Exception):
     def __init__(self, message: str, field: str | None = None) -> None:
         super().__init__(message)
         self.field = field
+
+
+def check_count(field: str, count: int, most: int) -> None:
+    if count > most:
+        raise RequestError(f"The request has {count} {field}; the limit is {most}.", field)
 
 
 class ContextOverflow(RequestError):

@@ -12,7 +12,17 @@ from toolbound.chat.drafts import HitRates
 from toolbound.chat.generation import Plan
 from toolbound.chat.probe import Habits
 from toolbound.chat.prompt import Prompt, Prompter
-from toolbound.chat.request import ContextOverflow, Effort, Message, Request, RequestError, Thinking
+from toolbound.chat.request import (
+    MOST_MESSAGES,
+    MOST_TOOLS,
+    ContextOverflow,
+    Effort,
+    Message,
+    Request,
+    RequestError,
+    Thinking,
+    check_count,
+)
 from toolbound.chat.template import Template
 from toolbound.chat.tool_prompt import definition
 from toolbound.engine.llama import Model
@@ -32,8 +42,6 @@ from toolbound_grammars.formats import COMPILE_SECONDS
 from toolbound_grammars.syntax import to_json
 
 _LEAST_ROOM = 256
-MOST_MESSAGES = 20_000
-MOST_TOOLS = 2048
 LARGEST_SCHEMA = 1_000_000
 
 
@@ -152,12 +160,8 @@ class Service:
 
 
 def _check_size(request: Request) -> None:
-    for part, count, most in (
-        ("messages", len(request.messages), MOST_MESSAGES),
-        ("tools", len(request.tools), MOST_TOOLS),
-    ):
-        if count > most:
-            raise RequestError(f"The request has {count} {part}; the limit is {most}.", part)
+    check_count("messages", len(request.messages), MOST_MESSAGES)
+    check_count("tools", len(request.tools), MOST_TOOLS)
     terms = {f"The tool {tool.name!r:.80}": tool.input for tool in request.tools} | {
         "The format": request.answer
     }
