@@ -1,10 +1,11 @@
-"""Converts Llama-architecture safetensors to GGUF, or refuses what it cannot convert exactly."""
+"""Converts Llama and dense Granite safetensors to GGUF, or refuses what it cannot convert exactly."""
 
 import json
 import logging
 import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ _TYPES = {
     "F16": (gguf.GGMLQuantizationType.F16, 2),
     "F32": (gguf.GGMLQuantizationType.F32, 4),
 }
+_ARCHITECTURES = {"LlamaForCausalLM": "llama", "GraniteMoeHybridForCausalLM": "granite"}
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +47,10 @@ class Checkpoint:
         self.folder, self.name, self.quantization = folder, name, llama.quantization(quant)
         with _refusing(name):
             self.config = config = json.loads((folder / "config.json").read_bytes())
-            if config.get("architectures") != ["LlamaForCausalLM"]:
-                raise Inexact(f"its architecture is {config.get('architectures')}, not LlamaForCausalLM")
+            classes = config.get("architectures")
+            if classes not in [[known] for known in _ARCHITECTURES]:
+                raise Inexact(f"its architecture is {classes}, not {' or '.join(_ARCHITECTURES)}")
+            self.architecture = _ARCHITECTURES[classes[0]]
             self.rope = {"rope_theta": config.get("rope_theta", 10000.0)}
             self.rope |= config.get("rope_parameters") or config.get("rope_scaling") or {}
             self.rope_type = self.rope.get("rope_type", self.rope.get("type", "default"))
@@ -56,6 +60,13 @@ class Checkpoint:
                 ("partial_rotary_factor", (config | self.rope).get("partial_rotary_factor", 1), [1]),
                 ("quantization_config", config.get("quantization_config"), [None]),
             ]
+            if self.architecture == "granite":
+                # The same class also describes models with Mamba layers or experts.
+                settings += [("layer type", kind, ["attention"]) for kind in config["layer_types"]]
+                settings += [
+                    ("num_local_experts", config["num_local_experts"], [0]),
+                    ("position_embedding_type", config["position_embedding_type"], ["rope"]),
+                ]
             for setting, value, allowed in settings:
                 if value not in allowed:
                     raise Inexact(f"its {setting} is {value}")
@@ -79,7 +90,7 @@ def import_safetensors(checkpoint: Checkpoint, target: Path) -> None:
 def write_gguf(checkpoint: Checkpoint, target: Path) -> None:
     """Writes the weights in the precision they have, holding one tensor in memory at a time."""
     tensors = _tensors(checkpoint)
-    with closing(gguf.GGUFWriter(target, "llama")) as writer:
+    with closing(gguf.GGUFWriter(target, checkpoint.architecture)) as writer:
         _add_settings(writer, checkpoint)
         checkpoint.tokenizer.add_to(writer)
         computed = (
@@ -99,12 +110,24 @@ def write_gguf(checkpoint: Checkpoint, target: Path) -> None:
             writer.write_tensor_data(_converted(name, tensor, checkpoint))
 
 
+def _under_llama_names(tensors: dict[str, LocalTensor]) -> Iterator[tuple[str, LocalTensor]]:
+    """Granite stores the gate and up projections as one matrix, the gate's rows first."""
+    for name, tensor in tensors.items():
+        if "shared_mlp.input_linear" not in name:
+            yield name.replace("shared_mlp.output_linear", "mlp.down_proj"), tensor
+            continue
+        (rows, columns), whole = tensor.shape, tensor.data_range
+        for index, part in enumerate(("mlp.gate_proj", "mlp.up_proj")):
+            half = replace(whole, offset=whole.offset + index * whole.size // 2, size=whole.size // 2)
+            yield name.replace("shared_mlp.input_linear", part), LocalTensor(tensor.dtype, (rows // 2, columns), half)
+
+
 def _tensors(checkpoint: Checkpoint) -> dict[str, LocalTensor]:
     layers = checkpoint.config["num_hidden_layers"]
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, layers)
     tensors = {}
     for file in sorted(checkpoint.folder.glob("model*.safetensors")):
-        for source, tensor in SafetensorsLocal(file).tensors.items():
+        for source, tensor in _under_llama_names(SafetensorsLocal(file).tensors):
             if source.endswith("rotary_emb.inv_freq"):
                 continue  # derived from the configuration
             name = names.get_name(source, try_suffixes=(".weight",))
@@ -164,7 +187,7 @@ def _add_settings(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
     writer.add_vocab_size(config["vocab_size"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_feed_forward_length(config.get("shared_intermediate_size") or config["intermediate_size"])
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_head_count(checkpoint.heads)
     writer.add_head_count_kv(checkpoint.kv_heads)
@@ -173,3 +196,8 @@ def _add_settings(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
     writer.add_rope_dimension_count(checkpoint.head_size)
     writer.add_rope_freq_base(checkpoint.rope["rope_theta"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    if checkpoint.architecture == "granite":
+        writer.add_attention_scale(config["attention_multiplier"])
+        writer.add_embedding_scale(config["embedding_multiplier"])
+        writer.add_residual_scale(config["residual_multiplier"])
+        writer.add_logit_scale(config["logits_scaling"])

@@ -22,6 +22,13 @@ _PRE_TOKENIZERS: dict[str, tuple[list[dict[str, Any]], bool]] = {
         ],
         True,
     ),
+    "dbrx": (
+        [
+            {"type": "Split", "pattern": {"Regex": _LLAMA3_SPLIT}, "behavior": "Removed", "invert": True},
+            _BYTES | {"use_regex": False},
+        ],
+        False,
+    ),
 }
 
 
