@@ -93,12 +93,16 @@ class Server:
         return results
 
     def script(self, wanted, as_tokens=True):
-        """Makes the model want to write this text, or `wanted(prompt)`, for as long as it is on that path."""
+        """Makes the model want to write this text, or `wanted(prompt)`, for as long as it is on that path.
+
+        Of several texts, it follows the first whose path it is on.
+        """
         vocabulary = self.service.vocabulary
 
         def steer(prompt, reply, logits):
-            text = (wanted(prompt) if callable(wanted) else wanted).encode()
-            if text.startswith(reply):
+            texts = wanted(prompt) if callable(wanted) else wanted
+            texts = [texts] if isinstance(texts, str) else texts
+            if text := next((each.encode() for each in texts if each.encode().startswith(reply)), None):
                 rest = vocabulary.tokenizer.tokenize_bytes(text[len(reply) :], parse_special=as_tokens)
                 logits[rest[0] if rest else 2] = logits.max() + 50
 

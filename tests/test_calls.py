@@ -6,6 +6,7 @@ import jsonschema
 import pytest
 
 from support import calls_of, named, tool, with_schema
+from toolbound.decoding.notes import NO_TOOL_FITS, REPEATED_CALL
 
 LAMP = tool("set_lamp", "Switch a lamp.", room={"enum": ["hall", "attic"]}, on={"type": "boolean"})
 BELL = tool("ring", "Ring the bell.", times={"type": "integer", "minimum": 1, "maximum": 9})
@@ -33,12 +34,12 @@ def test_a_named_tool_is_called_exactly_once(each_dialect):
     ]
 
 
-@pytest.mark.parametrize("mode", ["auto", "required"])
-def test_allowed_tools_narrow_the_choice_and_leave_the_prompt(server, mode):
-    server.script(server.write(HALL))
+@pytest.mark.parametrize(("mode", "called"), [("auto", []), ("required", ["ring"])])
+def test_allowed_tools_narrow_the_choice_and_leave_the_prompt(server, mode, called):
+    server.script(lambda prompt: "No lamp." if "was rejected" in prompt else server.write(HALL))
     subset = {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": [named("ring")]}}
     choice = server.ask("Ring twice.", tools=TOOLS, tool_choice=subset, parallel_tool_calls=False)
-    assert [name for name, _ in calls_of(choice)] == ["ring"]
+    assert [name for name, _ in calls_of(choice)] == called
     assert "Switch a lamp." in server.prompts[0]
 
 
@@ -78,9 +79,10 @@ def test_markup_is_plain_text_when_tools_play_no_part(server):
 
 
 def test_an_empty_list_of_calls_becomes_an_answer(server):
-    server.script(lambda prompt: "<tool_call>[]</tool_call>" if "<tools>" in prompt else "Good night.")
+    server.script(lambda prompt: "Good night." if NO_TOOL_FITS in prompt else "<tool_call>[]</tool_call>")
     choice = server.ask("Wish me good night.", tools=TOOLS)
     assert (choice.message.content, choice.finish_reason) == ("Good night.", "stop")
+    assert "<tools>" in server.prompts[-1]
 
 
 @both_ways
@@ -157,24 +159,39 @@ def test_calls_and_results_reach_the_model_over_several_laps(each_dialect):
     assert reply.usage.prompt_tokens_details.cached_tokens > reply.usage.prompt_tokens / 2
 
 
-@pytest.mark.parametrize(
-    ("choice", "wanted", "rooms"),
-    [("auto", [HALL], []), ("auto", [HALL, ATTIC], ["attic"]), ("required", [HALL], ["hall"])],
-)
-def test_the_fallback_does_not_echo_the_call_that_was_just_answered(server, choice, wanted, rooms):
-    call = {
-        "id": "1",
-        "type": "function",
-        "function": {"name": "set_lamp", "arguments": '{"on":true,"room":"hall"}'},
-    }
-    messages = [
-        {"role": "user", "content": "Light."},
-        {"role": "assistant", "tool_calls": [call]},
-        {"role": "tool", "tool_call_id": "1", "content": "lit"},
-    ]
-    server.script(lambda prompt: server.write(*wanted) if "<tools>" in prompt else "It is lit.")
-    reply = server.ask(messages, tools=TOOLS, tool_choice=choice)
+LIT = [
+    {"role": "user", "content": "Light."},
+    {
+        "role": "assistant",
+        "tool_calls": [
+            {
+                "id": "1",
+                "type": "function",
+                "function": {"name": "set_lamp", "arguments": '{"on":true,"room":"hall"}'},
+            }
+        ],
+    },
+    {"role": "tool", "tool_call_id": "1", "content": "lit"},
+]
+
+
+@both_ways
+@pytest.mark.parametrize(("once_told", "rooms"), [([], []), ([ATTIC], ["attic"]), ([HALL], ["hall"])])
+def test_the_fallback_tells_a_model_once_that_it_repeats_a_call(server, stream, once_told, rooms):
+    then = server.write(*once_told) if once_told else "It is lit."
+    server.script(lambda prompt: then if REPEATED_CALL in prompt else server.write(HALL))
+    reply = server.ask(LIT, tools=TOOLS, stream=stream)
     assert [arguments["room"] for _, arguments in calls_of(reply)] == rooms
-    assert (reply.message.content, reply.finish_reason) == (
-        (None, "tool_calls") if rooms else ("It is lit.", "stop")
-    )
+    assert (reply.message.content, reply.finish_reason) == ((None, "tool_calls") if rooms else (then, "stop"))
+    assert server.prompts[-1].count(REPEATED_CALL) == 1
+
+
+@pytest.mark.parametrize(
+    "forced", [{"tool_choice": "required"}, {"response_format": {"type": "json_object"}}]
+)
+def test_a_forced_reply_is_not_asked_for_plain_text(server, forced):
+    server.script(server.write(HALL))
+    assert calls_of(server.ask(LIT, tools=TOOLS, **forced))[0][1]["room"] == "hall"
+    assert "plain" not in server.prompts[0].partition("lit")[2]
+    server.ask(LIT, tools=TOOLS, max_tokens=1)
+    assert "plain" in server.prompts[-1].partition("lit")[2]

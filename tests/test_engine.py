@@ -36,6 +36,7 @@ def test_forced_tokens_are_not_sampled_and_the_last_ones_not_evaluated(server, n
     fixed = tool("ring_the_door_bell", number_of_times={"type": "boolean"})
     server.create("Warm up.", tools=[fixed], max_tokens=1)
     server.reset()
+    server.script(server.write(("ring_the_door_bell", '{"number_of_times": true}')))
     reply = server.create("Ring.", tools=[fixed], tool_choice=named("ring_the_door_bell"))
     assert reply.usage.completion_tokens > 30 and len(server.passes) <= 3
     last = server.passes[-1][0]

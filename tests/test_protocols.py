@@ -40,7 +40,7 @@ def client(request, connect):
     [("auto", True, ["lamp"]), ("auto", False, []), ("required", True, ["lamp"]), ("fan", True, ["fan"])],
 )
 def test_each_choice_mode(server, client, stream, choice, wants_call, names):
-    server.script(server.write(HALL) if wants_call else "It is lit.")
+    server.script([server.write(HALL), server.write(("fan", '{"on": true}'))] if wants_call else "It is lit.")
     reply = client.ask(client.user("Go."), tools=[LAMP, FAN], choice=choice, stream=stream)
     assert list(dict.fromkeys(name for name, _ in reply.calls)) == names
     assert (reply.text, reply.stop) == (

@@ -10,8 +10,8 @@ import pytest
 
 from schemas import random_schema
 from toolbound.chat.events import Ending, Text
-from toolbound.chat.generation import Generation
 from toolbound.chat.request import Message, Request, RequestError, Tool, ToolCall, ToolChoice
+from toolbound.decoding.generation import Generation
 from toolbound_grammars import AnyDraft
 
 ENCODINGS = ["fallback", "qwen-xml", "dsml", "minicpm5", "gemma4", "pythonic"]

@@ -93,7 +93,7 @@ def test_a_stream_is_live_and_takes_nothing_back(server):
     assert " upon" in deltas
     assert "".join(deltas) == server.ask("Go.", **options).message.content
     answer = json.loads("".join(deltas))
-    assert answer["tags"] == ["a", "b"] and answer["n"] <= 100
+    assert answer["tags"] == ["a"] and answer["n"] <= 100
 
 
 @pytest.mark.parametrize("start", ["", '"go"'])

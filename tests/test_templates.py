@@ -167,7 +167,7 @@ def test_real_templates_lose_nothing(shared, path, small_vocabulary):
 @each_template
 def test_real_templates_serve_two_laps(shared, path, small_model):
     tools = [tool("paint", "Paint it.", colour={"enum": ["red", "blue"]}, coats={"enum": [1, 2]})]
-    messages = [{"role": "user", "content": "Paint it red."}]
+    messages = [{"role": "user", "content": "Go."}]
     with running(small_model, Options(ctx=2048, chat_template=path)) as server:
         options = {"tools": tools, "parallel_tool_calls": False}
         first = server.ask(messages, tool_choice="required", **options)

@@ -2,16 +2,26 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import takewhile
+from typing import NamedTuple
 
-from toolbound_grammars.bounds import bounds_numbers, bounds_strings, has_room
 from toolbound_grammars.errors import Violation
-from toolbound_grammars.parser import Parser, Position
+from toolbound_grammars.formats import JsonFormat
+from toolbound_grammars.parser import Parser, Phase, Position
 from toolbound_grammars.raw_text import RawText
 from toolbound_grammars.reader import Kind
 from toolbound_grammars.reply import ReplyFormat, forget_compiled
-from toolbound_grammars.shapes import Array
 from toolbound_grammars.syntax import Quote
 from toolbound_grammars.vocabulary import Mask, Vocabulary
+
+
+class Refusal(NamedTuple):
+    """The point within a token at which it is refused."""
+
+    position: Position
+    offset: int
+    violation: Violation | None
+    """What a check found; None if the grammar refused the token."""
 
 
 class Constraint:
@@ -28,6 +38,7 @@ class Constraint:
         self._unmatched: set[int] = set()
         self._pinned = b""
         self._forced: list[int] = []
+        self._tried: tuple[int, Position] | None = None
 
     @property
     def position(self) -> Position:
@@ -43,19 +54,25 @@ class Constraint:
         return self._matcher.is_accepting()
 
     @property
-    def is_near_bound(self) -> bool:
-        """Whether the grammar might be about to end or bend a value against the model's will."""
-        if not (frame := self.position.frame):
-            return False
-        if not all(has_room(shape, outer.size + 1) for outer in frame.outwards() for shape in outer.shapes):
-            return True
-        shapes = frame.candidates() if frame.kind is not Kind.OBJECT else []
-        if frame.kind is Kind.STRING:
-            return bounds_strings(shapes)
-        items = [inner for s in shapes if isinstance(s, Array) for inner in s.item(frame.size).shapes]
-        return bounds_numbers(shapes + items)
+    def is_between_values(self) -> bool:
+        """Whether a value may begin or a container end here."""
+        if frame := self.position.frame:
+            return frame.kind in (Kind.AWAITED, Kind.ARRAY, Kind.OBJECT)
+        return isinstance(self.reply.answer, JsonFormat) and self._answer_may_start(self.text)
+
+    @property
+    def string_endings(self) -> Mask | None:
+        """Inside a string value, the tokens with which its end can begin."""
+        frame = self.position.frame
+        return self.vocabulary.beginning(frame.quote.endings) if frame and frame.kind is Kind.STRING else None
+
+    def _answer_may_start(self, text: bytes) -> bool:
+        reply = self.reply
+        return bool(reply.answer) and not reply.must_call and text == reply.answer_open.encode()
 
     def allows(self, token: int) -> bool:
+        if token in self.vocabulary.end_tokens:
+            return self.may_end and not self._matcher.is_error() and self._keeps_pinned(b"")
         if self._matcher.validate_tokens([token]) != 1:
             return False
         piece = self.vocabulary.pieces[token]
@@ -82,17 +99,36 @@ class Constraint:
             self._forced = tokens[: self.admitted(tokens)] if tokens and self.allows(tokens[0]) else []
         return self._forced
 
+    def frame_token(self) -> int | None:
+        """The token that must come next, if it is only markup. It may be the end of the turn.
+
+        A token that the rules of a name, key or value force is not one: the model may mean something else.
+        """
+        position, reply = self.position, self.reply
+        is_in_answer = position.phase is Phase.TEXT and reply.answer is not None
+        if position.phase is Phase.VALUE or is_in_answer or self._answer_may_start(self.text):
+            return None
+        if self.is_complete:
+            return self.vocabulary.tokenizer.eos_token
+        if not (forced := self.forced()):
+            return None
+        if reply.has_one_name:
+            return forced[0]
+        with_token = self.text + self.vocabulary.pieces[forced[0]]
+        name = self.parser.name_span(position, with_token)
+        return None if name and name[0] < len(with_token) and name[1] >= len(self.text) else forced[0]
+
+    def pinned_tokens(self) -> Mask | None:
+        """After a rewind into a token, the tokens that write its text again."""
+        return self.vocabulary.where(self._keeps_pinned) if len(self._pinned) > len(self.text) else None
+
     def admitted(self, tokens: Sequence[int]) -> int:
         """How many of the tokens the grammar would take next."""
         return self._matcher.validate_tokens(list(tokens))
 
     def accept(self, token: int) -> None:
         """Adds an allowed token. Raises Violation, and then stays where it was."""
-        text = self.text + self.vocabulary.pieces[token]
-        try:
-            position = self.parser.read(self.position, text)
-        except ValueError:
-            raise self.dead_end() from None
+        position = self._position_after(token)
         if not self._matcher.consume_token(token):
             raise Violation("grammar", self._matcher.get_error().partition("\n")[0])
         self._forced = self._forced[1:] if self._forced[:1] == [token] else []
@@ -103,31 +139,63 @@ class Constraint:
         self.text += self.vocabulary.pieces[token]
         self.ends.append(len(self.text))
         self.positions.append(position)
+        self._tried = None
 
-    def keep_in_string(self, count: int, token: int) -> bool:
+    def may_keep_in_string(self, count: int, token: int) -> bool:
+        """Whether a tool's own grammar would take what `keep_in_string` adds."""
+        raw_text = self._raw_text(self.positions[count], self.text[: self.ends[count]])
+        return not raw_text or raw_text.goes_on_with(
+            self.text[self.ends[count] :] + self.vocabulary.pieces[token]
+        )
+
+    def keep_in_string(self, count: int, token: int) -> None:
         """Makes all after the first `count` tokens, and `token`, the content of the raw string they stand in.
 
         No grammar tells a closing tag in a value from the one that ends it, so the matcher is not shown it.
         """
-        tokens, addition = [*self.tokens[count:], token], self.text[self.ends[count] :]
-        raw_text = self._raw_text(self.positions[count], self.text[: self.ends[count]])
-        if raw_text and not raw_text.goes_on_with(addition + self.vocabulary.pieces[token]):
-            return False
+        tokens = [*self.tokens[count:], token]
         self.rewind(self.ends[count])
         for each in tokens:
             self._unmatched.add(len(self.tokens))
             self._append(each, self.position._replace(offset=len(self.text + self.vocabulary.pieces[each])))
-        return True
 
-    def objection(self, addition: bytes) -> Violation | None:
-        """The rule that `addition` would break, if it is well-formed. The grammar is not asked."""
-        try:
-            self.parser.read(self.position, self.text + addition)
-        except Violation as violation:
-            return violation
-        except ValueError:
-            pass
-        return None
+    def refusal(self, token: int) -> Refusal | None:
+        """Where the grammar or a check would stop the token, if anywhere. Nothing is changed."""
+        piece, violation = self.vocabulary.pieces[token], None
+        if self.allows(token):
+            try:
+                self._position_after(token)
+                return None
+            except Violation as error:
+                violation = error
+        position, text = self.position, self.text
+        for count in range(self._admitted_bytes(piece)):
+            try:
+                position = self.parser.read(position, self.text + piece[: count + 1])
+            except (Violation, ValueError):
+                break
+            text = self.text + piece[: count + 1]
+        if position.phase is Phase.START and self._answer_may_start(text):
+            position = self.parser.answer_start()
+        return Refusal(position, len(text), violation)
+
+    def _admitted_bytes(self, piece: bytes) -> int:
+        of_byte = self.vocabulary.of_byte
+        count = self.admitted([of_byte[byte] for byte in takewhile(of_byte.__contains__, piece)])
+        return next((at for at in range(count) if not self._suits_raw_text(piece[: at + 1])), count)
+
+    def _position_after(self, token: int) -> Position:
+        """Remembered, because a token is usually tried just before it is accepted."""
+        if self._tried is None or self._tried[0] != token:
+            try:
+                if token in self.vocabulary.end_tokens:
+                    position = self.parser.finish(self.position, self.text)
+                else:
+                    position = self.parser.read(self.position, self.text + self.vocabulary.pieces[token])
+            except ValueError:
+                raise self.dead_end() from None
+            self._tried = (token, position)
+        return self._tried[1]
 
     def dead_end(self) -> Violation:
         """What to report when no token is allowed."""
@@ -142,7 +210,7 @@ class Constraint:
     def rewind(self, offset: int) -> None:
         """Drops the tokens that reach past `offset`. The text up to it must be written again as it was."""
         keep = bisect_right(self.ends, offset) - 1
-        self._pinned, self._forced = self.text[:offset], []
+        self._pinned, self._forced, self._tried = self.text[:offset], [], None
         dropped = set(range(keep, len(self.tokens)))
         self._matcher.rollback(len(dropped - self._unmatched))
         self._unmatched -= dropped

@@ -20,7 +20,7 @@ class Unsatisfiable(SchemaError):
 
 @dataclass(eq=False)
 class Violation(Exception):
-    """Text that breaks a rule which the grammar did not, or should not, enforce silently."""
+    """Text that breaks a rule."""
 
     keyword: str
     message: str
@@ -29,9 +29,9 @@ class Violation(Exception):
     starts: tuple[int, ...] = ()
     """Byte offsets to step back to: the value's start, then those of what encloses it."""
     tool: str | None = None
-    nearest: bytes | None = None
-    """A valid value close to the one at fault, where there is an obvious one."""
 
     def __str__(self) -> str:
+        if self.keyword == "name":
+            return self.message
         subject = "the answer" if self.tool is None else f"the call to {self.tool}"
         return f"{subject} breaks {self.keyword} at {self.path or '/'}: {self.message}"

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from llguidance import LLMatcher
 from llguidance.gbnf_to_lark import any_to_lark
-from outlines.types import CFG, JsonSchema
+from outlines.types import CFG, Choice, JsonSchema
 from outlines.types.dsl import Term, python_types_to_terms, to_regex
 
 from toolbound_grammars import deadline
@@ -44,6 +44,13 @@ class JsonFormat:
 @dataclass(frozen=True, eq=False)
 class TextFormat:
     lark: str
+    keyword: str
+    """What errors call it."""
+    choices: tuple[str, ...] = ()
+
+    def admits(self, text: bytes) -> bool:
+        matcher = LLMatcher(byte_vocabulary().tokenizer, self.lark, log_level=0)
+        return matcher.try_consume_tokens(list(text)) == len(text) and matcher.is_accepting()
 
 
 Format = JsonFormat | TextFormat
@@ -59,7 +66,11 @@ def compile_format(term: Any, *, arguments: bool = False) -> Format:
     if isinstance(term, JsonSchema):
         with deadline.limit(COMPILE_SECONDS):
             return _json_format(term.schema, arguments)
-    return _text_format(term.definition if isinstance(term, CFG) else to_regex(term), isinstance(term, CFG))
+    if isinstance(term, CFG):
+        return _text_format(term.definition, "grammar")
+    if isinstance(term, Choice):
+        return _text_format(to_regex(term), "choice", tuple(map(str, term.items)))
+    return _text_format(to_regex(term), "regex")
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -87,16 +98,16 @@ def _json_format(source: str, arguments: bool) -> JsonFormat:
 
 
 @lru_cache(maxsize=256)
-def _text_format(source: str, is_grammar: bool) -> TextFormat:
+def _text_format(source: str, keyword: str, choices: tuple[str, ...] = ()) -> TextFormat:
     try:
-        lark = any_to_lark(source) if is_grammar else _regex_lark(source)
+        lark = any_to_lark(source) if keyword == "grammar" else _regex_lark(source)
     except Exception as error:  # the GBNF converter raises bare exceptions
-        raise SchemaError(f"the {'grammar' if is_grammar else 'regex'} is invalid: {error}") from None
+        raise SchemaError(f"the {keyword} is invalid: {error}") from None
     if any(_TOKEN_REFERENCE.findall(lark)):
         raise SchemaError("a grammar may describe text only, not tokens")
     if error_text := LLMatcher.validate_grammar(lark, byte_vocabulary().tokenizer):
         raise SchemaError(f"the grammar is invalid: {error_text.splitlines()[0]}")
-    return TextFormat(lark)
+    return TextFormat(lark, keyword, choices)
 
 
 def _regex_lark(source: str) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from toolbound_grammars import reader
 from toolbound_grammars.dialects import VARIABLES, Dialect
 from toolbound_grammars.errors import Violation
-from toolbound_grammars.formats import JsonFormat
+from toolbound_grammars.formats import JsonFormat, TextFormat
 from toolbound_grammars.reader import Finished, Frame
 from toolbound_grammars.reply import Callee, ReplyFormat
 from toolbound_grammars.syntax import JSON, held_back, to_json
@@ -52,14 +52,19 @@ def _frame_pattern(texts: list[str]) -> str:
     return f"(?:{'|'.join(patterns)})"
 
 
+def _lead_pattern(dialect: Dialect) -> str:
+    """From the start of the calls, or the end of the last one's arguments, to the next name."""
+    leads = [opening.lstrip() for opening, _ in dialect.heads]
+    if dialect.between:
+        leads.append(dialect.between)
+    return rf"\s*?{_frame_pattern(leads)}"
+
+
 def _head_pattern(dialect: Dialect) -> re.Pattern[bytes]:
-    """From the start of the calls, or the end of the last one's arguments, to the next arguments."""
-    leads = [opening.lstrip() for opening, _ in dialect.heads] + [dialect.between or ""] * bool(
-        dialect.between
-    )
+    """The same, and on through the name to the arguments."""
     ends = _frame_pattern(list(dialect.name_ends))
     ends = ends if dialect.name_close else f"(?={ends})"
-    return re.compile(rf"\s*?{_frame_pattern(leads)}(.+?){ends}".encode())
+    return re.compile(f"{_lead_pattern(dialect)}(.+?){ends}".encode())
 
 
 class Parser:
@@ -72,7 +77,8 @@ class Parser:
         self._openings: list[bytes] = []
         """What shows, at the very start, that the reply is calls."""
         if dialect:
-            self._head = _head_pattern(dialect)
+            self._head, self._lead = _head_pattern(dialect), re.compile(_lead_pattern(dialect).encode())
+            self._name_stops = b'"<>\n' + bytes(end.encode()[0] for end in dialect.name_ends)
             for opening, _ in dialect.heads if reply.callees or not (reply.answer or dialect.marker) else ():
                 self._openings.append("".join(opening.partition(dialect.marker or opening)[:2]).encode())
 
@@ -105,16 +111,33 @@ class Parser:
             return position._replace(content_end=len(text))
         return position
 
+    def name_span(self, position: Position, text: bytes) -> tuple[int, int] | None:
+        """Where the next call's name stands, whether or not it is a tool's. None before its start."""
+        found = self._lead.match(text, position.offset) if position.phase is Phase.FRAME else None
+        return (found.end(), self._name_end(text, found.end())) if found else None
+
+    def _name_end(self, text: bytes, start: int) -> int:
+        for at in range(start, len(text)):
+            if text[at] in self._name_stops:
+                written = text[start : at + 1].decode(errors="replace")
+                if not any(name.startswith(written) for name in self._reply.by_name):
+                    return at
+        return len(text)
+
+    def answer_start(self) -> Position:
+        """The position before the first character of a reply without calls."""
+        start = len(self._answer_open)
+        if isinstance(self._reply.answer, JsonFormat):
+            return Position(Phase.VALUE, start, start, frame=Frame.awaiting(self._reply.answer.root, start))
+        return Position(Phase.TEXT, start, start)
+
     def _start(self, position: Position, text: bytes) -> Position:
         """Beside a formatted answer, and where they have no marker, calls can only come first."""
         if text.startswith(tuple(self._openings)):
             return self._calls_begin(0, 0)
-        start = len(self._answer_open)
-        if len(text) < start or any(opening.startswith(text) for opening in self._openings):
+        if len(text) < len(self._answer_open) or any(opening.startswith(text) for opening in self._openings):
             return position
-        if isinstance(self._reply.answer, JsonFormat):
-            return Position(Phase.VALUE, start, start, frame=Frame.awaiting(self._reply.answer.root, start))
-        return Position(Phase.TEXT, start, start)
+        return self.answer_start()
 
     def _calls_begin(self, offset: int, content_end: int, is_marker: bool = True) -> Position:
         if not (is_marker and self._reply.callees):
@@ -122,6 +145,8 @@ class Parser:
         return Position(Phase.FRAME, offset, content_end, calls_end=offset)
 
     def _text(self, position: Position, text: bytes) -> Position:
+        if isinstance(self._reply.answer, TextFormat) and self._reply.answer.choices:
+            return position._replace(offset=len(text))  # a choice is sent whole
         markup = [] if self._reply.answer else self._markup
         found = [(at, tag) for tag in markup if (at := text.find(tag, position.offset)) >= 0]
         end = min(found)[0] if found else max(position.offset, len(text) - held_back(text, markup))
@@ -140,9 +165,12 @@ class Parser:
         callee = self._reply.by_name.get(found[1].decode())
         if callee is None:
             raise ValueError("not the name of a tool")
+        return self.arguments_start(position, callee, found.end())
+
+    def arguments_start(self, position: Position, callee: Callee, offset: int) -> Position:
         assert self._reply.dialect
-        frame = Frame.awaiting(callee.arguments.root, found.end(), self._reply.dialect.syntax)
-        return position._replace(phase=Phase.VALUE, offset=found.end(), callee=callee, frame=frame)
+        frame = Frame.awaiting(callee.arguments.root, offset, self._reply.dialect.syntax)
+        return position._replace(phase=Phase.VALUE, offset=offset, callee=callee, frame=frame)
 
     def _value(self, position: Position, text: bytes) -> Position:
         assert position.frame
@@ -153,7 +181,7 @@ class Parser:
             violation.tool = position.tool
             raise
         if not isinstance(reached, Finished):
-            content_end = position.content_end if callee else reader.settled(reached, len(text))
+            content_end = position.content_end if callee else reader.settled(reached, text)
             return position._replace(
                 offset=offset, frame=reached, content_end=max(content_end, position.content_end)
             )

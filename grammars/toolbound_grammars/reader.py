@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from toolbound_grammars.bounds import has_room, nearest, string_constants, takes_strings
+from toolbound_grammars.bounds import has_room, string_constants, takes_strings
 from toolbound_grammars.errors import TOO_SLOW, Violation
 from toolbound_grammars.schema import Json, identity, pointer_step
 from toolbound_grammars.shapes import Array, Object, Place, Shape
@@ -19,6 +19,7 @@ from toolbound_grammars.strings import Text
 from toolbound_grammars.syntax import JSON, JSON_STRING, WORDS, Quote, Syntax, held_back, to_json
 
 DEEPEST = 64
+_LONGEST_ESCAPE = 12
 _BARE = re.compile(rb"[-+.\w]*")
 _WORDS = {word.encode(): value for word, value in WORDS.items()}
 _NUMBER = re.compile(rb"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?")
@@ -57,10 +58,14 @@ class Frame(NamedTuple):
     size: int = 0
     key: str = ""
     key_start: int = 0
+    lead: int = 0
+    """Where the text that leads up to a value begins: after its key, or after the item before it."""
+    last: "Frame | None" = None
+    """A container's last member, as it stood just before it ended."""
 
     @classmethod
     def awaiting(cls, root: Place, offset: int, syntax: Syntax = JSON) -> "Frame":
-        return cls(Kind.AWAITED, offset, (root,), syntax)
+        return cls(Kind.AWAITED, offset, (root,), syntax, lead=offset)
 
     def outwards(self) -> Iterator["Frame"]:
         frame: Frame | None = self
@@ -70,6 +75,15 @@ class Frame(NamedTuple):
 
     def candidates(self) -> list[Shape]:
         return [shape for place in self.places for shape in place.shapes]
+
+    @property
+    def path(self) -> str:
+        return self.violation("", "").path
+
+    @property
+    def owed(self) -> str:
+        """The tag that follows an object's last member, if that member did not end with it."""
+        return self.syntax.others.close if self.last and self.last.kind is not Kind.STRING else ""
 
     def violation(self, keyword: str, message: str, inner_path: str = "") -> Violation:
         path, starts = inner_path, [self.start]
@@ -153,13 +167,13 @@ def _in_bare(frame: Frame, text: bytes, offset: int) -> Step:
     assert found
     source, end = found[0], found.end()
     if source in _WORDS:
-        return _close(frame, _WORDS[source], end), end
+        return close(frame, _WORDS[source], end), end
     if end == len(text):
         return frame, end
     value = json.loads(source) if len(source) < 1000 else math.inf
     if isinstance(value, float) and math.isinf(value):
         raise frame.violation("type", "the number is too large")
-    return _close(frame, value, end), end
+    return close(frame, value, end), end
 
 
 def _in_string(frame: Frame, text: bytes, offset: int) -> Step:
@@ -185,7 +199,7 @@ def _in_string(frame: Frame, text: bytes, offset: int) -> Step:
     if frame.kind is Kind.KEY:
         return _close_key(frame, quote.read(content), end), end
     _check_length(frame, content)
-    return _close(frame, _string_value(frame, content), end), end
+    return close(frame, _string_value(frame, content), end), end
 
 
 def _is_in_constant(frame: Frame, text: bytes, closer: re.Match[bytes]) -> bool:
@@ -248,15 +262,18 @@ def _in_array(frame: Frame, text: bytes, offset: int) -> Step:
     if byte in b" ":
         return frame, offset + len(byte)
     if byte == b"]":
-        return _close(frame, [value for _, value in _members(frame)], offset + 1), offset + 1
+        return close(frame, [value for _, value in members(frame)], offset + 1), offset + 1
+    return next_item(frame), offset + (byte == b",")
+
+
+def next_item(frame: Frame) -> Frame:
+    """The place of an array's next item. Raises Violation if there is no room for one."""
     roomy = tuple(s for s in frame.shapes if isinstance(s, Array) and has_room(s, frame.size))
     if frame.shapes and not roomy:
         raise frame.violation("maxItems", f"it may have at most {frame.size} items")
     places = tuple(dict.fromkeys(shape.item(frame.size) for shape in roomy))
-    item = Frame(
-        Kind.AWAITED, frame.mark, places, frame.syntax, frame._replace(shapes=roomy), frame.depth + 1
-    )
-    return item, offset + (byte == b",")
+    parent = frame._replace(shapes=roomy)
+    return Frame(Kind.AWAITED, frame.mark, places, frame.syntax, parent, frame.depth + 1, lead=frame.mark)
 
 
 def _in_object(frame: Frame, text: bytes, offset: int) -> Step:
@@ -267,7 +284,7 @@ def _in_object(frame: Frame, text: bytes, offset: int) -> Step:
     if found is None:
         return frame, offset
     if found == syntax.close:
-        return _close(frame, dict(_members(frame)), end), end
+        return close(frame, dict(members(frame)), end), end
     if (
         (found == "," or found in keys)
         and frame.shapes
@@ -279,12 +296,12 @@ def _in_object(frame: Frame, text: bytes, offset: int) -> Step:
     return frame, end
 
 
-def _members(container: Frame) -> list[tuple[str, Json]]:
-    members, link = [], container.members
+def members(container: Frame) -> list[tuple[str, Json]]:
+    found, link = [], container.members
     while link:
         key, value, link = link
-        members.append((key, value))
-    return members[::-1]
+        found.append((key, value))
+    return found[::-1]
 
 
 def _inner_place(container: Frame, shape: Shape) -> Place:
@@ -309,18 +326,34 @@ def _close_key(frame: Frame, key: str, end: int) -> Frame:
         shapes=shapes, key=key, key_start=frame.start, seen=frame.parent.seen | {key}
     )
     places = tuple(dict.fromkeys(_inner_place(parent, shape) for shape in shapes))
-    return Frame(Kind.AWAITED, end, places, frame.syntax, parent, frame.depth)
+    return Frame(Kind.AWAITED, end, places, frame.syntax, parent, frame.depth, lead=end)
 
 
-def _close(frame: Frame, value: Json, end: int) -> Frame | Finished:
+def _first_fault(frame: Frame, faults: dict[Place, Violation | None]) -> Violation | None:
+    if not (faults and all(faults.values())):
+        return None
+    first = next(filter(None, faults.values()))
+    return frame.violation(first.keyword, first.message, first.path)
+
+
+def fault(frame: Frame, value: Json) -> Violation | None:
+    """Why the value may not stand in the frame's place. Raises TimeoutError."""
+    return _first_fault(frame, {place: place.violation(value) for place in frame.places})
+
+
+def lacks_items(frame: Frame) -> bool:
+    return any(isinstance(shape, Array) and frame.size < shape.least for shape in frame.shapes)
+
+
+def is_repeated(frame: Frame, value: Json) -> bool:
+    """Whether the value is already among the items of an array that wants them unique."""
+    return bool(frame.parent and frame.parent.kind is Kind.ARRAY and identity(value) in frame.parent.seen)
+
+
+def close(frame: Frame, value: Json, end: int) -> Frame | Finished:
+    """Ends a value. Raises Violation."""
     faults = {place: place.violation(value) for place in frame.places}
-    if faults and all(faults.values()):
-        fault = next(filter(None, faults.values()))
-        violation = frame.violation(fault.keyword, fault.message, fault.path)
-        for other in nearest(frame.places, value):
-            syntax = frame.syntax
-            whole = syntax.member(other) if frame.kind is Kind.STRING else syntax.nested.write(other)
-            violation.nearest = whole.encode()
+    if violation := _first_fault(frame, faults):
         raise violation
     parent = frame.parent
     if parent is None:
@@ -333,8 +366,10 @@ def _close(frame: Frame, value: Json, end: int) -> Frame | Finished:
             if not shapes:
                 raise frame.violation("uniqueItems", f"{to_json(value):.80} is already in the list")
         seen |= {identity(value)}
-    members = (parent.key, value, parent.members)
-    return parent._replace(shapes=shapes, seen=seen, size=parent.size + 1, members=members, mark=end)
+    linked = (parent.key, value, parent.members)
+    return parent._replace(
+        shapes=shapes, seen=seen, size=parent.size + 1, members=linked, mark=end, last=frame
+    )
 
 
 _STEPS = {
@@ -347,18 +382,32 @@ _STEPS = {
 }
 
 
-def settled(frame: Frame, end: int) -> int:
-    """How much of the text no later check can take back."""
+def settled(frame: Frame, text: bytes) -> int:
+    """How much of the text nothing can take back any more."""
+    end = len(text)
+    if frame.kind is Kind.STRING:
+        end = _escape_start(text, frame.mark)
+    elif frame.kind in (Kind.ARRAY, Kind.OBJECT):
+        end = frame.mark
+        # What follows may show that a quotation mark was content, or that a number goes on.
+        if frame.last and frame.last.kind in (Kind.STRING, Kind.BARE):
+            frame, end = frame.last, end - 1
     for each in frame.outwards():
-        if each.kind is Kind.AWAITED:
-            continue
-        in_unique = each.parent and any(isinstance(s, Array) and s.unique for s in each.parent.shapes)
-        is_plain = each.kind is not Kind.STRING or Text() in each.candidates()
-        if (
-            in_unique
-            or not is_plain
-            or each.kind in (Kind.BARE, Kind.KEY)
-            or any(p.judged_late for p in each.places)
-        ):
-            end = each.start
+        if _may_change(each):
+            end = each.parent.mark if each.parent else each.lead
     return end
+
+
+def _escape_start(text: bytes, mark: int) -> int:
+    """An escape at the end of a string's content may still turn out to be a stray backslash."""
+    at = text.find(b"\\", max(mark, len(text) - _LONGEST_ESCAPE))
+    return len(text) if at < 0 else at
+
+
+def _may_change(frame: Frame) -> bool:
+    """Whether the value may yet be refused, and so respelled, chosen again or left out."""
+    if frame.kind in (Kind.AWAITED, Kind.BARE, Kind.KEY) or any(place.judged_late for place in frame.places):
+        return True
+    if frame.kind is Kind.STRING:
+        return Text() not in frame.candidates()
+    return lacks_items(frame)

@@ -72,6 +72,11 @@ class ReplyFormat:
     def by_name(self) -> dict[str, Callee]:
         return {callee.name: callee for callee in self.callees}
 
+    @property
+    def has_one_name(self) -> bool:
+        """Whether the client has left the model no choice of tool."""
+        return self.must_call and len(self.callees) == 1
+
     def matcher(self, vocabulary: Vocabulary) -> LLMatcher:
         return _compiled(self, vocabulary).deep_copy()
 

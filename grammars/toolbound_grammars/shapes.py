@@ -82,11 +82,7 @@ class Place:
             schema is LOOSENED or schema.keys() & _JUDGED_LATE
             for each in self.alternatives
             for schema in each
-        ) or any(
-            (isinstance(shape, Object) and len(shape.required) > MOST_ORDERED_KEYS)
-            or (isinstance(shape, Array) and shape.most is not None)
-            for shape in self.shapes
-        )
+        ) or any(isinstance(s, Array) and (s.unique or s.most is not None) for s in self.shapes)
 
     def violation(self, value: Json) -> Violation | None:
         return find_violation(self.schemas, value)

@@ -52,8 +52,11 @@ def _pattern(_: Any, pattern: Pattern, instance: Json, __: Schema) -> Errors:
 
 
 def _unique_items(_: Any, unique: bool, instance: Json, __: Schema) -> Errors:
-    if unique and isinstance(instance, list) and len(set(map(identity, instance))) < len(instance):
-        yield ValidationError("an item is repeated")
+    seen = set()
+    for item in instance if unique and isinstance(instance, list) else ():
+        if identity(item) in seen:
+            yield ValidationError(f"{item!r} is repeated")
+        seen.add(identity(item))
 
 
 def named_schemas(schema: Schema, key: str) -> list[Schema]:

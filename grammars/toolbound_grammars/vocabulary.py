@@ -1,5 +1,6 @@
 """A model's tokens, as the constraint needs them."""
 
+import re
 from collections.abc import Callable
 from functools import cache, cached_property
 from typing import ClassVar
@@ -50,6 +51,15 @@ class Vocabulary:
 
     def _holding(self, signs: bytes) -> Mask:
         return self.where(lambda piece: not set(signs).isdisjoint(piece))
+
+    @cached_property
+    def of_byte(self) -> dict[int, int]:
+        """The token for each byte that has one."""
+        return {piece[0]: token for token, piece in enumerate(self.pieces) if len(piece) == 1}
+
+    @cached_property
+    def numbers_and_closers(self) -> Mask:
+        return self.where(re.compile(rb" ?(?:-|-?\d+)|[\]}]+").fullmatch)
 
     @cached_property
     def ending_number(self) -> Mask:

@@ -1,12 +1,24 @@
 """Failures, before any protocol has put them into its own envelope."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from toolbound.chat.request import ContextOverflow, RequestError
 
 
 class ApiError(Exception):
-    def __init__(self, status: int, message: str, param: str | None = None, code: str | None = None) -> None:
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        param: str | None = None,
+        code: str | None = None,
+        notes: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`notes` are fields beyond the protocol's own."""
         super().__init__(message)
         self.status, self.message, self.param, self.code = status, message, param, code
+        self.notes = dict(notes or {})
 
 
 def as_api_error(error: Exception, overflow_wording: str) -> ApiError:

@@ -20,7 +20,7 @@ from toolbound.api.model_list import ModelList
 from toolbound.api.wire import Body
 from toolbound.api.writer import Writer
 from toolbound.chat.events import Done
-from toolbound.chat.generation import Plan
+from toolbound.chat.plan import Plan
 from toolbound.chat.request import ContextOverflow, Request
 from toolbound.chat.service import Service
 

@@ -43,6 +43,7 @@ class Metrics:
         work = done.work
         self._prompt.labels("cached").inc(done.cached_tokens)
         self._prompt.labels("evaluated").inc(done.prompt_tokens - done.cached_tokens)
+        self._prompt.labels("added").inc(work.added_prompt_tokens)
         self._endings.labels(done.ending.name.lower()).inc()
         self._rollbacks.inc(work.rollbacks)
         self.first_token.observe(seconds_before + work.first_token_seconds)

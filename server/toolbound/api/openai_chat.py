@@ -23,7 +23,7 @@ _FINISH_REASONS = {
 
 def raise_if_failed(done: Done) -> None:
     if done.ending is Ending.ENFORCEMENT_FAILED:
-        raise ApiError(400, done.detail, code="schema_enforcement_failed")
+        raise ApiError(400, done.detail, code="schema_enforcement_failed", notes=extension(done))
 
 
 def logprob_entries(texts: Iterable[Text]) -> list[Json]:
@@ -55,7 +55,10 @@ class ChatWriter(Writer[ChatRequest]):
     @staticmethod
     def envelope(error: ApiError) -> Json:
         kind = "server_error" if error.status >= 500 else "invalid_request_error"
-        return {"error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}}
+        return {
+            "error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}
+            | error.notes
+        }
 
     def _chunk(self, index: int, delta: Json, **more: Any) -> ServerSentEvent:
         choice = {"index": index, "delta": delta, "finish_reason": None} | more

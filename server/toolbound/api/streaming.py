@@ -9,7 +9,8 @@ from typing import TypeVar
 from starlette.requests import ClientDisconnect, Request
 
 from toolbound.chat.events import Event
-from toolbound.chat.generation import Generation, Plan
+from toolbound.chat.plan import Plan
+from toolbound.decoding.generation import Generation
 
 T = TypeVar("T")
 KEEP_ALIVE_SECONDS = 15.0

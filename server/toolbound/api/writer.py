@@ -11,7 +11,7 @@ from sse_starlette import ServerSentEvent
 
 from toolbound.api.errors import ApiError
 from toolbound.api.wire import Body
-from toolbound.chat.events import Done, Event
+from toolbound.chat.events import ABSENT, Adjustment, Done, Event
 
 Json = dict[str, Any]
 Frames = Iterator[ServerSentEvent | bytes]
@@ -26,10 +26,15 @@ def frame(data: Json | str, event: str | None = None) -> ServerSentEvent:
     return ServerSentEvent(data if isinstance(data, str) else json.dumps(data), event=event, sep="\n")
 
 
+def _described(adjustment: Adjustment) -> Json:
+    return {key: value for key, value in asdict(adjustment).items() if value is not ABSENT}
+
+
 def extension(done: Done) -> Json:
     """What a reply says beyond its protocol."""
     notes = {
-        "adjusted": [asdict(adjustment) for adjustment in done.adjustments],
+        "adjusted": [_described(adjustment) for adjustment in done.adjustments],
+        "refused": done.refused and _described(done.refused),
         "catalogue": done.used_catalogue,
         "skipped_tools": list(done.skipped_tools),
         "trace": done.trace and asdict(done.trace),

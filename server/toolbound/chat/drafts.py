@@ -13,6 +13,7 @@ from operator import mul
 import numpy as np
 
 from toolbound.chat.guesses import Guess, Guesser
+from toolbound.chat.prompt import Prompt
 from toolbound.engine.llama import Logits
 from toolbound.engine.saved import common_length
 from toolbound.engine.scheduler import SHORT, Costs, Engine, Sequence
@@ -45,23 +46,71 @@ class HitRates:
             written = written[len(guess.text) :]
 
 
+def _without_last_frame(draft: list[int], constraint: Constraint) -> list[int]:
+    """No choice follows the markup that ends the only call, so it needs no logits."""
+    dialect, pieces = constraint.reply.dialect, constraint.vocabulary.pieces
+    if not dialect or (constraint.reply.parallel and dialect.between is not None):
+        return draft
+    closing, ends = dialect.closing.encode(), [*accumulate(len(pieces[token]) for token in draft)]
+    if not (closing and b"".join(pieces[token] for token in draft).endswith(closing)):
+        return draft
+    return draft[: bisect_left(ends, ends[-1] - len(closing))]
+
+
 class Lookahead:
-    def __init__(self, engine: Engine, sequence: Sequence, guesser: Guesser, rates: HitRates) -> None:
-        self._engine, self._sequence, self._guesser, self._rates = engine, sequence, guesser, rates
+    """One reply's access to the model. `close` is safe from any thread."""
+
+    def __init__(self, engine: Engine, prompt: Prompt, guesser: Guesser, rates: HitRates) -> None:
+        self._engine, self._prompt, self._guesser, self._rates = engine, prompt, guesser, rates
+        self._first = self._sequence = Sequence(engine, prompt.tokens, prompt.stable)
         self._evaluated: list[int] = []
         self._rows: list[Logits] = []
-        self.passes = 0
         self._guessed: dict[int, list[list[Guess]]] = {}
+        self.passes, self.is_closed = 0, False
 
-    def logits(self, tokens: list[int], constraint: Constraint | None = None) -> Logits:
+    @property
+    def cached(self) -> int:
+        """How many tokens of the first pass came from the cache."""
+        return self._first.cached or 0
+
+    def close(self) -> None:
+        self.is_closed = True
+        self._sequence.close()
+
+    def logits(
+        self, tokens: list[int], constraint: Constraint | None = None, draft: list[int] | None = None
+    ) -> Logits:
         """The logits after `tokens`. `constraint`, if it stands at their end, is what drafts come from."""
         beyond = len(self._evaluated) - len(tokens)
         if not (0 <= beyond < len(self._rows) and self._evaluated[: len(tokens)] == tokens):
-            draft = self._draft(constraint, tokens) if constraint else []
-            self._evaluated, beyond = tokens + draft, len(draft)
-            self._rows = self._sequence.logits(self._evaluated, 1 + len(draft))
-            self.passes += 1
+            most = min(SHORT - 1, self.room(tokens))
+            draft = (
+                _without_last_frame(self._draft(constraint, tokens, most), constraint)
+                if constraint
+                else (draft or [])[:most]
+            )
+            return self.rows(tokens + draft, 1 + len(draft))[0]
         return self._rows[-1 - beyond]
+
+    def rows(self, tokens: list[int], count: int) -> list[Logits]:
+        """The logits after each of the last `count` tokens."""
+        self._evaluated, self._rows = tokens, self._sequence.logits(tokens, count)
+        self.passes += 1
+        return self._rows
+
+    def rows_apart(self, tokens: list[int], count: int) -> list[Logits]:
+        """The same for another conversation, whose tokens must not replace this one's in the cache."""
+        self._change_sequence(Sequence(self._engine))
+        rows = self.rows(tokens, count)
+        self._change_sequence(Sequence(self._engine, self._prompt.tokens, self._prompt.stable))
+        return rows
+
+    def _change_sequence(self, sequence: Sequence) -> None:
+        """A reply holds one slot at a time, or a full server could wait for itself."""
+        self._sequence.close()
+        self._sequence = sequence
+        if self.is_closed:
+            sequence.close()
 
     def was_drafted(self, token: int, at: int) -> bool:
         return self._evaluated[at : at + 1] == [token]
@@ -76,19 +125,20 @@ class Lookahead:
                 self._rates.record(chain, text[offset : offset + 1000])
         self._guessed.clear()
 
-    def _draft(self, constraint: Constraint, tokens: list[int]) -> list[int]:
+    def _draft(self, constraint: Constraint, tokens: list[int], most: int) -> list[int]:
+        """At least the forced tokens, which are checked against their logits as any guess is."""
+        forced = constraint.forced()[:most]
         if not self._engine.pass_overhead:
-            return []
+            return forced
         chains = self._guessed[len(constraint.text)] = self._guesser.chains(constraint)
-        most = min(SHORT - 1, self.room(tokens))
         if not chains:
-            return constraint.forced()[:most]
+            return forced
         held = (
             common_length(self._evaluated, tokens) if self._evaluated else self._engine.likely_cached(tokens)
         )
         costs = self._engine.added_costs(max(1, len(tokens) - held))[: most + 1]
         gain, draft = max(self._best_part(chain, constraint, costs) for chain in chains)
-        return draft if gain > 0 else constraint.forced()[:most]
+        return draft if gain > 0 and len(draft) >= len(forced) else forced
 
     def _best_part(self, chain: list[Guess], constraint: Constraint, costs: Costs) -> tuple[float, list[int]]:
         """The start of a chain that is expected to save most, and that saving.

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Any, Final
 
 from toolbound.chat.request import ToolCall
 
@@ -34,13 +35,21 @@ class Ending(Enum):
     ENFORCEMENT_FAILED = auto()
 
 
+ABSENT: Final = ...
+"""Stands for a member that is not there, as opposed to one that is null."""
+
+
 @dataclass(frozen=True)
 class Adjustment:
-    """A place where the model's first choice broke a rule, so that it had to choose again."""
+    """A place where what the model wanted broke a rule."""
 
     tool: str | None
+    call: int | None
+    """The call's index in the reply; None in a formatted answer."""
     path: str
     keyword: str
+    wanted: Any
+    sent: Any = ABSENT
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,8 @@ class Work:
     """By outcome."""
     rollbacks: int
     first_token_seconds: float
+    added_prompt_tokens: int
+    """Read for the notes and definitions that were added to the prompt on the way."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +85,8 @@ class Done:
     detail: str = ""
     """The stop string that was met, or why enforcement failed."""
     adjustments: tuple[Adjustment, ...] = ()
+    refused: Adjustment | None = None
+    """What made the reply give up a call, or fail."""
     reasoning_tokens: int = 0
     """They count among the output tokens."""
     used_catalogue: bool = False

@@ -14,7 +14,7 @@ from toolbound_grammars.schema import identity
 from toolbound_grammars.syntax import to_json
 
 _RESULT = "{name} returned:\n{result}"
-_AFTER_RESULTS = "Using this result, write a plain-text reply for the user."
+_AFTER_RESULTS = "Using this result, write a plain-text reply for the user, unless the request needs a different function next."
 _SAID_BEFORE = "(Before this call you said: {text})\n{result}"
 _FILLER = "..."  # for a turn that a template insists on
 
@@ -68,8 +68,11 @@ def with_own_ids(messages: Sequence[Message], dialect: Dialect) -> Iterator[Mess
         yield from (result for _, result in sorted(results, key=lambda each: each[0]))
 
 
-def as_text(messages: Sequence[Message], dialect: Dialect, habits: Habits) -> list[Json]:
-    """For a template that cannot write calls: they and their results become the text of messages."""
+def as_text(messages: Sequence[Message], dialect: Dialect, habits: Habits, allows_text: bool) -> list[Json]:
+    """For a template that cannot write calls: they and their results become the text of messages.
+
+    `allows_text` says whether the reply may be free text, as opposed to a required call or a format.
+    """
     turns, names, messages = [], _names(messages), list(_merged(messages, habits))
     for index, message in enumerate(messages):
         if message.calls:
@@ -79,7 +82,9 @@ def as_text(messages: Sequence[Message], dialect: Dialect, habits: Habits) -> li
             )
         elif message.role == "tool":
             turns.append(Message("user", _RESULT.format(name=names[message.call_id], result=message.text)))
-            if all(following.role == "assistant" for following in messages[index + 1 : index + 2]):
+            if allows_text and all(
+                following.role == "assistant" for following in messages[index + 1 : index + 2]
+            ):
                 turns.append(Message("user", _AFTER_RESULTS))
         else:
             turns.append(message)

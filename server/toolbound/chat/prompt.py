@@ -156,7 +156,8 @@ class Prompter:
             messages.insert(0, Message("system", tool_prompt.system_text(to_json(definitions), dialect)))
         if dialect.in_template:
             yield history.native(messages, habits), []
-        yield history.as_text(messages, dialect, habits), []
+        allows_text = request.tool_choice.mode != "required" and request.answer is None
+        yield history.as_text(messages, dialect, habits, allows_text), []
 
     def _variables(self, request: Request) -> Json:
         if reserved := [name for name in RESERVED if name in request.template_variables]:

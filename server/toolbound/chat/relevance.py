@@ -18,7 +18,7 @@ def stems(text: str) -> list[str]:
     return [re.sub(r"(?<=...)(?:ies|es|s|ed|ing|e|y)$", "", word.lower())[:7] for word in _WORD.findall(text)]
 
 
-_COMMON = set(
+COMMON = set(
     stems(
         "a an the of in on to for from by with and or is are do does it this that any about as at what which"
     )
@@ -47,7 +47,7 @@ def scores(tools: Sequence[Tool], messages: Sequence[Message]) -> list[float]:
         asked = next((message.text for message in reversed(messages) if message.role == "user"), "")
         weights = _weights(tuple((tool.name, tool.description) for tool in tools))
         for stem in dict.fromkeys(stems(f"{asked[:_READ]} {asked[-_READ:]}")):
-            for index, weight in weights.get(stem, {}).items() if stem not in _COMMON else ():
+            for index, weight in weights.get(stem, {}).items() if stem not in COMMON else ():
                 totals[index] += weight
     return totals
 

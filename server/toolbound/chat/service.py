@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any
 
-from outlines.types import JsonSchema
+from outlines.types import CFG, Choice, JsonSchema, Regex
 
 from toolbound.chat.drafts import HitRates
-from toolbound.chat.generation import Plan
+from toolbound.chat.plan import Plan
 from toolbound.chat.probe import Habits
 from toolbound.chat.prompt import Prompt, Prompter
 from toolbound.chat.request import (
@@ -94,12 +94,14 @@ class Service:
             is_answer = error.tool is None and request.answer is not None
             subject = "Unusable response format" if is_answer else "Unusable tool definition"
             raise RequestError(f"{subject}: {error}", "response_format" if is_answer else "tools") from None
+        conversation = request.messages
         request = replace(
             request, messages=_with_answer_format(request), tools=request.tools if reply.callees else ()
         )
         request, prompt = self._prompted(request, dialect)
         return Plan(
             request,
+            conversation,
             reply,
             dialect,
             prompt,
@@ -182,10 +184,18 @@ def _with_prefill(request: Request) -> Request:
 
 
 def _with_answer_format(request: Request) -> tuple[Message, ...]:
-    """A grammar makes an answer valid; only a model that has seen the schema makes it right."""
-    if not isinstance(request.answer, JsonSchema):
-        return request.messages
-    rule = f"Write your answer as JSON that follows this schema: {request.answer.schema}"
+    """A grammar makes an answer valid; only a model that has seen the format makes it right."""
+    match request.answer:
+        case JsonSchema(schema=schema):
+            rule = f"Write your answer as JSON that follows this schema: {schema}"
+        case Choice(items=items):
+            rule = f"Answer with exactly one of these, and nothing else: {', '.join(items)}"
+        case Regex(pattern=pattern):
+            rule = f"Your whole answer must match this regular expression: {pattern}"
+        case CFG(definition=definition):
+            rule = f"Your whole answer must follow this grammar:\n{definition}"
+        case _:
+            return request.messages
     rule += f"\n{request.answer_description}"
     at = next((i for i, m in enumerate(request.messages) if m.role != "system"), len(request.messages))
     return (*request.messages[:at], Message("system", rule.strip()), *request.messages[at:])

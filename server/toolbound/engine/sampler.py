@@ -36,10 +36,8 @@ class Sampler:
     def __init__(self, settings: Sampling, stream: int = 0) -> None:
         """Samplers with one seed and different streams choose independently."""
         self._settings = settings
-        # Retries may raise the temperature, and a greedy request must stay repeatable even so.
-        seed = 0 if settings.seed is None and not settings.temperature else settings.seed
+        seed = settings.seed
         self._random = np.random.default_rng(None if seed is None else [seed % 2**64, stream])
-        self.temperature = settings.temperature
 
     def adjusted(self, logits: Logits, written: Sequence[int]) -> Logits:
         """A copy with the bias, and with the penalties for the reply's tokens so far."""
@@ -56,11 +54,12 @@ class Sampler:
 
     def pick(self, logits: Logits) -> int:
         """Tokens at minus infinity are never picked; at least one must be finite."""
-        if self.temperature < 1e-4:
+        temperature = self._settings.temperature
+        if temperature < 1e-4:
             return int(logits.argmax())
         # Tokens further behind than this are, all together, rarer than one in a million.
-        near = np.flatnonzero(logits >= logits.max() - _NEGLIGIBLE * self.temperature)
-        weights = np.exp((logits[near] - logits.max()) / np.float32(self.temperature))
+        near = np.flatnonzero(logits >= logits.max() - _NEGLIGIBLE * temperature)
+        weights = np.exp((logits[near] - logits.max()) / np.float32(temperature))
         kept = self._truncated(weights)
         # A race between exponential clocks, one for each token. Unlike a walk along the cumulative sum it
         # rarely changes its result for a seed when batching moves the logits' last digits.

@@ -119,7 +119,10 @@ def _under_llama_names(tensors: dict[str, LocalTensor]) -> Iterator[tuple[str, L
         (rows, columns), whole = tensor.shape, tensor.data_range
         for index, part in enumerate(("mlp.gate_proj", "mlp.up_proj")):
             half = replace(whole, offset=whole.offset + index * whole.size // 2, size=whole.size // 2)
-            yield name.replace("shared_mlp.input_linear", part), LocalTensor(tensor.dtype, (rows // 2, columns), half)
+            yield (
+                name.replace("shared_mlp.input_linear", part),
+                LocalTensor(tensor.dtype, (rows // 2, columns), half),
+            )
 
 
 def _tensors(checkpoint: Checkpoint) -> dict[str, LocalTensor]:

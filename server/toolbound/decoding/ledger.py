@@ -35,10 +35,13 @@ class Ledger:
             self._entries[index] = (self._entries[index][0], "rolled_back")
         del self._standing[count:]
 
-    def work(self) -> Work:
-        return Work(
-            Counter(source for _, source in self._entries), self.calls, self._rollbacks, self._first_token
-        )
+    def was_forced(self, index: int) -> bool:
+        """`index` counts the reply's tokens that still stand."""
+        return index < len(self._standing) and self._entries[self._standing[index]][1] == "forced"
+
+    def work(self, added_prompt_tokens: int) -> Work:
+        tokens = Counter[str](source for _, source in self._entries)
+        return Work(tokens, self.calls, self._rollbacks, self._first_token, added_prompt_tokens)
 
     def trace(self, prompt: list[int], passes: int, vocabulary: Vocabulary) -> Trace:
         utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
