@@ -10,13 +10,13 @@ from typing import Annotated
 import typer
 from matplotlib.figure import Figure
 
+import accuracy
 import planning
 import workloads
-from sides import Bench, Side
+from sides import Bench
 from toolbound.cli import DEFAULT_HOME
 from toolbound.engine.machine import usable_cores
 from toolbound.evaluation.cases import Case, read_cases
-from toolbound.evaluation.scoring import judged, summary
 from toolbound.models.store import resolve
 from workloads import Row
 
@@ -71,11 +71,15 @@ def _chart(rows: list[Row], path: Path) -> None:
     figure.savefig(path, dpi=100)
 
 
-def _accuracy(side: Side, cases: list[Case]) -> str:
-    outcomes = [judged(case, case.tools, side.ask(case.messages, case.tools).calls, 0) for case in cases]
-    return json.dumps(
-        {key: value for key, value in summary(outcomes).items() if key not in ("failures", "seconds")}
-    )
+def _score(bench: Bench, cases: list[Case], values: list[Path]) -> None:
+    for name, start in (("Toolbound", bench.ours), ("llama-server", bench.peer)):
+        with start() as side:
+            for path in values:
+                lines = path.read_text(encoding="utf-8-sig").splitlines()
+                verdicts = accuracy.values(side, [json.loads(line) for line in lines if line.strip()])
+                print(name, path, json.dumps(verdicts), flush=True)
+            if cases:
+                print(name, json.dumps(accuracy.calls(side, cases)), flush=True)
 
 
 def main(
@@ -85,20 +89,27 @@ def main(
     skip: Annotated[int, typer.Option(help="Cases to pass over first.")] = 0,
     limit: int = 60,
     many_tools: Annotated[Path | None, typer.Option(exists=True, help="A large list of tools.")] = None,
-    accuracy: Annotated[
-        bool, typer.Option(help="Score both servers on the cases instead of timing them.")
+    scores: Annotated[
+        bool, typer.Option("--accuracy", help="Score both servers on the cases instead of timing them.")
     ] = False,
+    model: Annotated[str, typer.Option(help="The model for --accuracy.")] = "smollm2-1.7b-instruct",
+    values: Annotated[
+        list[Path] | None,
+        typer.Option(exists=True, help="With --accuracy, cases like those of values.jsonl."),
+    ] = None,
     threads: int = CORES,
     out: Annotated[Path, typer.Option(help="Where speed.md and speed.png go.")] = HERE.parent / "docs",
     home: Annotated[Path, typer.Option(envvar="TOOLBOUND_HOME")] = DEFAULT_HOME,
 ) -> None:
-    large, small = (resolve(f"smollm2-{size}-instruct", home) for size in ("1.7b", "135m"))
-    bench, chosen = Bench(llama_server, large.path, threads), read_cases(cases)[skip:]
-    if accuracy:
-        with bench.ours() as ours, bench.peer() as peer:
-            for name, side in (("Toolbound", ours), ("llama-server", peer)):
-                print(name, _accuracy(side, chosen[:limit]))
+    chosen = read_cases(cases)[skip:]
+    if scores:
+        weights = resolve(model, home).path
+        _score(
+            Bench(llama_server, weights, threads, "smollm2" in model.lower()), chosen[:limit], values or []
+        )
         return
+    large, small = (resolve(f"smollm2-{size}-instruct", home) for size in ("1.7b", "135m"))
+    bench = Bench(llama_server, large.path, threads)
     single = [case for case in chosen if len(case.expected_names) == 1][:limit]
     tools = json.loads(many_tools.read_bytes()) if many_tools else []
 

@@ -17,6 +17,7 @@ import httpx
 from huggingface_hub import hf_hub_download
 
 from toolbound.evaluation.cases import Call
+from toolbound.evaluation.scoring import call_of
 
 Json = Any
 CONTEXT = 8192
@@ -69,13 +70,16 @@ class Side:
         if tools and self.needs_card:
             rules = _card_prompt().replace("{{ tools }}", json.dumps(tools))
             body["messages"] = [{"role": "system", "content": rules}, *messages]
+            body.pop("tool_choice", None)
         elif tools:
             body["tools"] = tools
         seconds, response = self.post("/v1/chat/completions", body)
         message = response.json()["choices"][0]["message"]
         functions = [call["function"] for call in message.get("tool_calls") or ()]
-        calls = [Call(each["name"], json.loads(each["arguments"])) for each in functions]
-        return Timed(seconds, calls or _calls_in_text(message["content"] or ""), response.json())
+        calls = [call_of(each) for each in functions]
+        if not calls and "tools" not in body:
+            calls = _calls_in_text(message["content"] or "")
+        return Timed(seconds, calls, response.json())
 
     def warm(self, messages: list[Json], tools: list[Json]) -> Timed:
         """The same tools with another question."""
@@ -118,6 +122,7 @@ class Bench:
     llama_server: Path
     weights: Path
     threads: int
+    needs_card: bool = True
 
     def ours(self, *more: object) -> AbstractContextManager[Side]:
         """Without the disk cache, whose writing would fall into the peer's turn."""
@@ -139,4 +144,4 @@ class Bench:
 
     def peer(self, *more: object) -> AbstractContextManager[Side]:
         settings = ["-m", self.weights, "-t", self.threads, "-c", CONTEXT, "-fa", "on", "-np", 1, "-cram", 0]
-        return _running([self.llama_server, *settings, *more], needs_card=True)
+        return _running([self.llama_server, *settings, *more], self.needs_card)

@@ -89,6 +89,17 @@ def capable():
 
 
 @pytest.fixture(scope="session")
+def granite():
+    with running(resolve("granite-4.0-350m", HOME), Options(ctx=4096)) as server:
+        yield server
+
+
+@pytest.fixture(params=["capable", "granite"], ids=["smollm2", "granite"])
+def each_model(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
 def shared():
     """Other people's test data, which is not part of this repository."""
     if not (SHARED / "data").is_dir():

@@ -3,8 +3,10 @@
 import json
 import os
 import subprocess
+from functools import partial
 from pathlib import Path
 
+import pydantic
 import pytest
 
 from support import running
@@ -62,6 +64,42 @@ def vercel_ai(url):
 @pytest.mark.parametrize("framework", [openai_agents, pydantic_ai, langchain, vercel_ai])
 def test_a_framework_finishes_two_laps(capable, framework):
     assert "Lisbon" in framework(f"{capable.url}/v1")
+
+
+class Member(pydantic.BaseModel):
+    name: str
+    age: int = pydantic.Field(ge=18)
+
+
+def extract_with_pydantic_ai(url, text):
+    from pydantic_ai import Agent
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    model = OpenAIChatModel("local", provider=OpenAIProvider(base_url=url, api_key="unused"))
+    return Agent(model, output_type=Member, model_settings={"temperature": 0}).run_sync(text).output
+
+
+def extract_with_langchain(url, text, method="json_schema"):
+    from langchain_openai import ChatOpenAI
+
+    model = ChatOpenAI(model="local", base_url=url, api_key="unused", temperature=0)
+    return model.with_structured_output(Member, method=method).invoke(text)
+
+
+@pytest.mark.parametrize(
+    "extract",
+    [
+        extract_with_pydantic_ai,
+        extract_with_langchain,
+        partial(extract_with_langchain, method="function_calling"),
+    ],
+    ids=["pydantic-ai", "langchain-format", "langchain-call"],
+)
+def test_a_framework_raises_and_does_not_return_a_bent_value(each_model, extract):
+    assert extract(f"{each_model.url}/v1", "Tom is 35.") == Member(name="Tom", age=35)
+    with pytest.raises(Exception, match="15 is less than the minimum of 18"):
+        extract(f"{each_model.url}/v1", "Tom is 15.")
 
 
 def codex(url, home):

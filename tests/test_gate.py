@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from toolbound.decoding.output import Output
 
 from clients import PROTOCOLS
 from support import running, tool, wait_until
 from toolbound.api import gate
 from toolbound.api.access import Access
+from toolbound.decoding.output import Output
 from toolbound.loading import Options
 
 HI = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}

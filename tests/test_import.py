@@ -141,6 +141,23 @@ def test_what_would_not_be_exact_is_refused(folder, tmp_path, file, change, caus
         resolve(str(folder), tmp_path / "home")
 
 
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"layer_types": ["attention", "mamba"]}, "layer type is mamba"),
+        ({"num_local_experts": 8}, "num_local_experts"),
+        ({"position_embedding_type": "nope"}, "position_embedding_type"),
+    ],
+)
+def test_a_granite_that_is_not_a_plain_transformer_is_refused(folder, tmp_path, change, cause):
+    dense = {"layer_types": ["attention"], "num_local_experts": 0, "position_embedding_type": "rope"}
+    edit(
+        folder / "config.json", lambda _: {"architectures": ["GraniteMoeHybridForCausalLM"]} | dense | change
+    )
+    with pytest.raises(SetupError, match=f"{cause}.*GGUF"):
+        resolve(str(folder), tmp_path / "home")
+
+
 def test_weights_that_are_cut_short_are_refused(folder, tmp_path):
     with (folder / "model.safetensors").open("rb") as whole:
         start = whole.read(1_000_000)

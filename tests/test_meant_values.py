@@ -60,6 +60,12 @@ def spellings(value):
     return {text.strip().lower() for text in texts}
 
 
+def says_nothing(value):
+    if isinstance(value, list | dict):
+        return all(map(says_nothing, value.values() if isinstance(value, dict) else value))
+    return value in (ABSENT, None, "")
+
+
 class Meaning:
     """Logits that write `text` when the prompt holds `cue`, and noise everywhere else."""
 
@@ -127,7 +133,7 @@ def test_what_is_sent_is_what_was_meant_or_a_reported_new_choice(server, monkeyp
         validator.validate(sent)
         changed = {each.path for each in done.adjustments}
         if is_given:  # nothing is replaced, but the schema may ask for more than was said
-            assert all(each.wanted in (ABSENT, None, "", [], {}) for each in done.adjustments), case
+            assert all(says_nothing(each.wanted) for each in done.adjustments), case
         if changed:
             outcomes["chosen again"] += 1
         else:

@@ -1,16 +1,20 @@
-"""What needs a model that understands the question: SmolLM2-1.7B, with nothing scripted."""
+"""What needs a model that understands: SmolLM2-1.7B and Granite 4.0 350M, with nothing scripted."""
 
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import openai
 import pytest
 
 from support import adjusted, calls_of, tool
 
 pytestmark = pytest.mark.quality
 VOLUME = tool("set_volume", "Set the speaker's volume.", level={"type": "integer", "maximum": 100})
+INTEGER = {"type": "integer"}
+REGISTER = tool("register", "Register a member.", age=INTEGER | {"minimum": 18})
+BOOK = tool("book_table", "Book a table.", seat={"type": "string", "maxLength": 12})
 
 
 def forced(server, question, definition):
@@ -28,25 +32,40 @@ def test_the_order_lookup_example(capable):
     assert "Friday" in answer
 
 
-def test_parallel_calls(capable):
+def test_parallel_calls(each_model):
     weather = tool("get_weather", "Get the weather in a city.", city={"type": "string"})
-    calls = calls_of(capable.ask("What is the weather in Oslo, in Lima and in Cairo?", tools=[weather]))
+    calls = calls_of(each_model.ask("What is the weather in Oslo, in Lima and in Cairo?", tools=[weather]))
     assert [arguments["city"] for _, arguments in calls] == ["Oslo", "Lima", "Cairo"]
 
 
-def test_250_under_a_maximum_of_100_never_becomes_25(capable):
-    assert forced(capable, "Set the volume to 250.", VOLUME) == ({"level": 100}, [("/level", "maximum")])
-    choice = capable.ask("Set the volume to 250.", tools=[VOLUME])
-    assert calls_of(choice) == [("set_volume", {"level": 100})] or (
-        choice.message.content and not calls_of(choice)
-    )
+@pytest.mark.parametrize(
+    ("question", "definition", "rule"),
+    [
+        ("Set the volume to 250.", VOLUME, "maximum at /level: 250 "),
+        (
+            "Cool it to -18 degrees.",
+            tool("cool", "Cool it.", degrees=INTEGER | {"minimum": 0}),
+            "minimum .* -18 ",
+        ),
+        ("Register Tom, who is fifteen.", REGISTER, "minimum at /age: 15 "),
+        (
+            "Fly me to Lisbon.",
+            tool("fly", "Book a flight.", city={"enum": ["London", "Rome"]}),
+            "enum .*Lisbon",
+        ),
+        ('Book a table with the seat "by the fireplace".', BOOK, "maxLength .*by the fireplace"),
+    ],
+)
+def test_a_value_that_was_asked_for_is_not_bent(each_model, question, definition, rule):
+    with pytest.raises(openai.BadRequestError, match=f"breaks {rule}"):
+        forced(each_model, question, definition)
+    choice = each_model.ask(question, tools=[definition], max_tokens=50)
+    assert choice.message.content and not calls_of(choice)
 
 
-def test_a_length_bound_chops_no_word(capable):
-    book = tool("book_table", "Book a table.", seat={"type": "string", "maxLength": 12})
-    arguments, changes = forced(capable, 'Book a table with the seat "by the fireplace".', book)
-    assert 0 < len(arguments["seat"]) <= 12 and "firep" not in arguments["seat"].split()
-    assert changes == [("/seat", "maxLength")]
+def test_a_value_in_another_spelling_arrives(each_model):
+    ship = tool("ship", "Ship the parcel.", zip=INTEGER)
+    assert forced(each_model, "Ship it to zip code 02134.", ship) == ({"zip": 2134}, [])
 
 
 def test_decimals_large_integers_and_other_scripts_arrive_exactly(capable):

@@ -10,7 +10,6 @@ import pytest
 from clients import PROTOCOLS
 from support import adjusted, calls_of, named, tool
 
-
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}
 STRINGS = {"type": "array", "items": STRING}
 ENCODINGS = ["fallback", "qwen-xml", "glm", "dsml", "minicpm5", "gemma4", "pythonic"]

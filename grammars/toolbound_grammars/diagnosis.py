@@ -92,7 +92,7 @@ class _Diagnosis:
         return Conflict(Subject.NAME, violation, "", name, name, *around, str, names.__contains__, [*names])
 
     def _after_name(self, callee: Callee, end: int) -> Finding:
-        """Where no markup ends a name, the parser waits for a whole tag, and so was not yet in the arguments."""
+        """Where no markup ends a name, the parser enters the arguments only after their first tag."""
         dialect = self._reply.dialect
         if not dialect or dialect.name_close or dialect.syntax.open:
             return Slip()
@@ -111,10 +111,8 @@ class _Diagnosis:
                 self._loose.need_more()
                 return Slip()
         self._loose.need_more()
-        wanted, sent = (
-            self._text[start:].decode(errors="replace"),
-            self._text[start : self._position.content_end],
-        )
+        wanted = self._text[start:].decode(errors="replace")
+        sent = self._text[start : self._position.content_end]
 
         def accepts(value: Json) -> bool:
             return (
@@ -228,9 +226,8 @@ class _Diagnosis:
         if name is None:
             return self._stray_member(frame, key)
         with_key = self._up_to_key(frame) + syntax.keys[0].write(name).encode()
-        is_key_refused = self._text.startswith(with_key.rstrip()) and self._refusal.offset < len(
-            with_key.rstrip()
-        )
+        through_key = with_key.rstrip()
+        is_key_refused = self._text.startswith(through_key) and self._refusal.offset < len(through_key)
         if is_key_refused and self._was_tried(with_key + rest):
             return self._stray_member(frame, key)  # the grammar knows that no value can follow it
         return Mended(with_key + rest)
@@ -387,7 +384,11 @@ class _Diagnosis:
         is_quoted = is_container and frame.kind is Kind.AWAITED and conflict.is_whole
         if is_quoted and not self._was_tried(text := conflict.text_with(value)):
             return Mended(text)  # its members are then judged one by one
-        if parent and any(parent.key not in shape.required for shape in _objects(parent)):
+        if (
+            parent
+            and conflict.is_whole
+            and any(parent.key not in shape.required for shape in _objects(parent))
+        ):
             seen = parent.seen - {parent.key}
             conflict = replace(
                 conflict, without=self._without(parent._replace(seen=seen), parent.key, reading.end)

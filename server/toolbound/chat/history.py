@@ -14,7 +14,10 @@ from toolbound_grammars.schema import identity
 from toolbound_grammars.syntax import to_json
 
 _RESULT = "{name} returned:\n{result}"
-_AFTER_RESULTS = "Using this result, write a plain-text reply for the user, unless the request needs a different function next."
+_AFTER_RESULTS = (
+    "Using this result, write a plain-text reply for the user, "
+    "unless the request needs a different function next."
+)
 _SAID_BEFORE = "(Before this call you said: {text})\n{result}"
 _FILLER = "..."  # for a turn that a template insists on
 

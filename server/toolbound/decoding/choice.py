@@ -119,7 +119,7 @@ class Chooser:
             logits[~repeating] -= 2 * _AVOIDANCE
         frame = constraint.position.frame
         if state.steered and frame and (endings := constraint.string_endings) is not None:
-            restarts = state.steered.get((len(constraint.position.calls), frame.path), 0)
+            restarts = state.steered.get(frame.path, 0)
             if restarts > 2 and len(constraint.text) > frame.mark:
                 logits[endings] += _CLOSING_BIAS * (restarts - 2)  # models close strings between words
         return logits
@@ -173,8 +173,7 @@ class Chooser:
         return diagnose(self._state.constraint, refusal, LooseReader(text, heard), self._state.was_tried)
 
     def _is_steered(self, finding: Finding | None) -> bool:
-        calls = len(self._state.constraint.position.calls)
-        return isinstance(finding, Conflict) and (calls, finding.path) in self._state.steered
+        return isinstance(finding, Conflict) and finding.path in self._state.steered
 
     def _listen(self, refusal: Refusal, listener: Listener) -> Finding:
         while True:

@@ -2,50 +2,32 @@
 
 import json
 import logging
-from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from toolbound.chat import history
 from toolbound.chat.drafts import Lookahead
-from toolbound.chat.events import Adjustment, Done, Ending, Event, Logprob, Thought
+from toolbound.chat.events import Done, Ending, Event, Logprob, Thought
 from toolbound.chat.guesses import Guesser
 from toolbound.chat.plan import Plan
 from toolbound.chat.request import ToolCall
 from toolbound.decoding import adjustments, notes, scoring
 from toolbound.decoding.choice import Chooser, Refused, Spelled, StrayMarkup, Token
 from toolbound.decoding.closing_tags import TagIsContent
+from toolbound.decoding.decisions import Decisions
 from toolbound.decoding.output import Output
-from toolbound.decoding.policy import (
-    Answer,
-    Choose,
-    Decision,
-    Fail,
-    Replace,
-    Respell,
-    Retry,
-    Situation,
-    Steer,
-    decide,
-    give_up,
-    is_misplaced,
-    is_prose,
-)
-from toolbound.decoding.provenance import Provenance, has_arrived
+from toolbound.decoding.policy import Answer, Choose, Decision, Fail, Replace, Respell, Retry, Steer
 from toolbound.decoding.state import ReplyState
 from toolbound.engine.sampler import Sampler, log_probabilities
 from toolbound.engine.scheduler import Closed
-from toolbound_grammars import Violation, deadline
-from toolbound_grammars.conflicts import Conflict, Mended, Subject
+from toolbound_grammars import Violation
+from toolbound_grammars.conflicts import Mended
 from toolbound_grammars.formats import JsonFormat
 from toolbound_grammars.parser import Phase, Position
-from toolbound_grammars.schema import Json
 
-MOST_RESTARTS = 48
-_MOST_RETRIES = 3  # each one has the reply so far evaluated again
-_SECONDS_TO_DECIDE = 2.0
+_MOST_RESTARTS = 48
 
 log = logging.getLogger(__name__)
 
@@ -58,14 +40,7 @@ class Generation:
         self._model = Lookahead(plan.engine, plan.prompt, Guesser(plan.request), plan.hit_rates)
         self._chooser = Chooser(plan, self._state, self._model, Sampler(plan.sampling, index))
         self._output = Output(plan.request.stop, len(plan.reply.answer_open.encode()))
-        self._may_answer = not plan.reply.must_call and plan.reply.answer is None
-        self._provenance = Provenance(plan.conversation)
-        self._decisions: dict[tuple[int, str, Hashable], list[Decision]] = defaultdict(list)
-        self._adjustments: list[Adjustment] = []
-        self._refused: Adjustment | None = None
-        self._owed: list[tuple[Conflict, list[Json]]] = []
-        """What the model misplaced, with the parts of it that the call must still hold."""
-        self._retries = self._restarts = 0
+        self._decisions, self._restarts = Decisions(plan, self._state, self._model), 0
         self._just_answered = history.just_answered(plan.conversation) if _may_echo(plan) else set()
 
     def cancel(self) -> None:
@@ -76,7 +51,7 @@ class Generation:
         try:
             yield from self._write()
         except Violation as violation:
-            yield self._done(Ending.ENFORCEMENT_FAILED, f"The reply was not sent, because {violation}.")
+            yield self._done(Ending.ENFORCEMENT_FAILED, f"The reply failed, because {violation}.")
         except Closed:
             pass
         finally:
@@ -131,11 +106,11 @@ class Generation:
             case StrayMarkup(start, token):
                 self._restart(start, token, Violation("tool_choice", "call markup may not be written here"))
             case Refused() as refused:
-                self._apply(self._decide(refused), refused)
+                self._apply(self._decisions.about(refused), refused)
         return state.constraint.position, None
 
     def _show_picked_tool(self) -> bool:
-        """With the catalogue, a tool's definition is added once its name is written. False if it does not fit."""
+        """With the catalogue, adds a tool's definition once it is named. False if that does not fit."""
         request, name = self._state.request, self._state.constraint.position.tool
         if not request.catalogue or name is None or name in request.shown:
             return True
@@ -158,25 +133,21 @@ class Generation:
         if (count := self._plan.request.top_logprobs) is not None and not before.callee:
             state.logprobs[len(state.constraint.tokens)] = self._logprob(choice.token, count)
         state.accept(choice.token, choice.source)
-        position = state.constraint.position
-        if len(position.calls) > len(before.calls):
-            self._check_call(ToolCall("", *position.calls[-1]), before.calls_end)
-        elif position.phase is Phase.ANSWERED and (lost := self._lost_value(json.loads(self._answer()))):
-            self._give_up(Fail(lost.violation), lost)
+        if len(calls := state.constraint.position.calls) > len(before.calls):
+            self._check_call(ToolCall("", *calls[-1]), before)
 
-    def _check_call(self, call: ToolCall, start: int) -> None:
+    def _check_call(self, call: ToolCall, before: Position) -> None:
         """Looks at a call that has just become whole, before it is sent."""
-        if lost := self._lost_value(history.arguments_of(call)):
-            self._state.step_back(start)
-            self._give_up(give_up(lost, Situation(may_answer=self._may_answer)), lost)
-        elif history.signature(call) in self._just_answered:
+        state, index = self._state, len(before.calls)
+        state.steered.clear()
+        if decision := self._decisions.about_whole(history.arguments_of(call), index):
+            state.step_back(before.calls_end)
+            self._give_up(decision)
+        elif self._just_answered and history.signature(call) in self._just_answered:
             self._just_answered = set()  # it is told once; a model that polls then repeats the call
-            if self._state.tell(notes.REPEATED_CALL):
-                self._state.step_back(start)
-
-    def _lost_value(self, sent: Json) -> Conflict | None:
-        owed, self._owed = self._owed, []
-        return next((conflict for conflict, parts in owed if not has_arrived(parts, sent)), None)
+            if state.tell(notes.REPEATED_CALL):
+                state.step_back(before.calls_end)
+                self._decisions.forget(index)
 
     def _logprob(self, token: int, count: int) -> Logprob:
         state, pieces = self._state, self._state.vocabulary.pieces
@@ -193,63 +164,32 @@ class Generation:
         if last.phase is Phase.FRAME and not last.content_end:
             self._answer_in_text(notes.NO_TOOL_FITS)  # the list of calls was empty, and an answer is owed
             return self._state.constraint.position, None
+        if last.phase is Phase.ANSWERED and (
+            lost := self._decisions.about_whole(json.loads(self._answer()), 0)
+        ):
+            self._give_up(lost)
         return last, Ending.ANSWERED
-
-    def _decide(self, refused: Refused) -> Decision:
-        state, conflict = self._state, refused.conflict
-        is_key = conflict.subject in (Subject.UNKNOWN_KEY, Subject.REPEATED_KEY)
-        place = len(conflict.before) if is_key else conflict.subject
-        earlier = self._decisions[len(state.constraint.position.calls), conflict.path, place]
-        situation = Situation(
-            is_given=self._provenance.is_given(conflict),
-            is_quoted=self._provenance.is_quoted(conflict.wanted),
-            may_answer=self._may_answer,
-            may_tell=self._retries < _MOST_RETRIES,
-            earlier=tuple(earlier),
-        )
-        with deadline.limit(_SECONDS_TO_DECIDE):
-            decision = decide(conflict, situation)
-        if not (situation.has_tried(Steer) or isinstance(decision, Respell | Answer | Fail)):
-            parts = self._provenance.given_parts(conflict)
-            # Asking the model takes two passes, so it comes last.
-            if (
-                not (parts or earlier)
-                and _may_be_derived(conflict)
-                and scoring.is_derived(conflict, refused.heard, state, self._model)
-            ):
-                parts = [conflict.wanted]
-                with deadline.limit(_SECONDS_TO_DECIDE):
-                    decision = decide(conflict, replace(situation, is_given=True))
-            if parts and is_misplaced(conflict):
-                self._owed.append((conflict, parts))
-        earlier.append(decision)
-        return decision
 
     def _apply(self, decision: Decision, refused: Refused) -> None:
         state, conflict = self._state, refused.conflict
-        calls = len(state.constraint.position.calls)
-        if not isinstance(decision, Respell | Answer | Fail):
-            self._adjustments.append(adjustments.described(conflict, calls))
         match decision:
             case Respell(text) | Replace(text):
                 state.rewrite(text)
             case Retry(note):
-                self._retries += 1
                 state.tell(note)
                 state.retry_after(conflict.before)
             case Choose():
                 state.rewrite(conflict.text_with(scoring.likeliest_option(conflict, state, self._model)))
             case Steer(afresh=False):
-                state.steered.setdefault((calls, conflict.path), 0)
+                state.steered.setdefault(conflict.path, 0)
                 state.pending = []
             case Steer(afresh=True):
-                state.steered[calls, conflict.path] = state.steered.get((calls, conflict.path), 0) + 1
+                state.steered[conflict.path] = state.steered.get(conflict.path, 0) + 1
                 self._restart(len(conflict.before), refused.token, conflict.violation)
             case Answer() | Fail():
-                self._give_up(decision, conflict)
+                self._give_up(decision)
 
-    def _give_up(self, decision: Answer | Fail, conflict: Conflict) -> None:
-        self._refused = adjustments.described(conflict, len(self._output.calls))
+    def _give_up(self, decision: Answer | Fail) -> None:
         if isinstance(decision, Fail):
             raise decision.violation
         self._state.ledger.calls["given_up"] += 1
@@ -257,7 +197,7 @@ class Generation:
 
     def _restart(self, start: int, refused: int, violation: Violation) -> None:
         self._restarts += 1
-        if self._restarts > MOST_RESTARTS:
+        if self._restarts > _MOST_RESTARTS:
             raise violation
         self._state.begin_afresh(start, refused)
 
@@ -267,27 +207,26 @@ class Generation:
         self._state.tell(note, alone=True)
 
     def _answer(self) -> str:
-        return self._state.constraint.text[len(self._plan.reply.answer_open.encode()) :].decode(
-            errors="replace"
-        )
+        start = len(self._plan.reply.answer_open.encode())
+        return self._state.constraint.text[start:].decode(errors="replace")
 
     def _done(self, ending: Ending, detail: str) -> Done:
         plan, state, constraint = self._plan, self._state, self._state.constraint
         adjusted = adjustments.with_what_was_sent(
-            self._adjustments,
+            self._decisions.adjustments,
             self._output.calls,
             self._answer() if ending is Ending.ANSWERED else None,
             is_json=isinstance(plan.reply.answer, JsonFormat),
         )
         for each in adjusted:
-            log.info(
-                "The model had to choose again: tool %r, path %r, %s.", each.tool, each.path, each.keyword
-            )
+            log.info("The model had to choose again: tool %r, rule %s.", each.tool, each.keyword)
         plan.prompter.transcripts.add(state.context + constraint.tokens)
         state.ledger.calls["sent"] += len(self._output.calls)
         if constraint.position.callee:
             state.ledger.calls["failed" if ending is Ending.ENFORCEMENT_FAILED else "cut"] += 1
-        prompt = len(plan.prompt.tokens)
+        prompt, trace = len(plan.prompt.tokens), None
+        if plan.request.is_traced:
+            trace = state.ledger.trace(state.prompt, self._model.passes, plan.vocabulary)
         return Done(
             ending,
             prompt,
@@ -296,13 +235,11 @@ class Generation:
             state.ledger.work(state.added_prompt_tokens),
             detail,
             adjusted,
-            self._refused,
+            self._decisions.refused,
             len(state.thoughts.tokens),
             bool(plan.request.catalogue),
             plan.request.skipped_tools,
-            state.ledger.trace(state.prompt, self._model.passes, plan.vocabulary)
-            if plan.request.is_traced
-            else None,
+            trace,
         )
 
 
@@ -310,10 +247,3 @@ def _may_echo(plan: Plan) -> bool:
     """A model that was never trained on results tends to answer one with the same call, without end."""
     reply = plan.reply
     return bool(reply.dialect and not reply.dialect.in_template and not reply.must_call)
-
-
-def _may_be_derived(conflict: Conflict) -> bool:
-    """A sentence always follows from the conversation, so that says nothing about it."""
-    is_sentence = isinstance(conflict.wanted, str) and is_prose(conflict.wanted)
-    is_repeat = conflict.violation.keyword == "uniqueItems"
-    return conflict.subject is Subject.VALUE and conflict.is_whole and not (is_sentence or is_repeat)

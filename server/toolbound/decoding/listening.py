@@ -6,7 +6,7 @@ from toolbound.decoding.state import ReplyState
 from toolbound.engine.llama import Logits
 from toolbound_grammars.loose import Heard
 
-MOST_TOKENS = 96
+_MOST_TOKENS = 96
 
 
 class Listener:
@@ -22,7 +22,7 @@ class Listener:
         )
         for token in state.pending if state.pending[:1] == [refused] else [refused]:
             self._add(token)
-        self._most = min(len(self.tokens) + MOST_TOKENS, state.room)
+        self._most = min(len(self.tokens) + _MOST_TOKENS, state.room)
 
     def hear_more(self) -> None:
         if len(self.tokens) >= self._most:

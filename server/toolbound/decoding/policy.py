@@ -8,7 +8,7 @@ from toolbound_grammars import Violation
 from toolbound_grammars.bounds import takes_sort_of, takes_strings
 from toolbound_grammars.conflicts import Conflict, Subject
 
-MOST_DECISIONS = 10
+_MOST_DECISIONS = 10
 """For one place in a reply."""
 SCHEMA_WORDS = frozenset(
     ["type", "description", "enum", "const", "default", "value", "items", "properties", "parameters"]
@@ -85,7 +85,7 @@ class Situation:
 
 
 def decide(conflict: Conflict, situation: Situation) -> Decision:
-    if len(situation.earlier) >= MOST_DECISIONS:
+    if len(situation.earlier) >= _MOST_DECISIONS:
         return give_up(conflict, situation)
     if conflict.subject is Subject.MISSING_KEY:
         return Replace(conflict.text_with(conflict.options[0]))

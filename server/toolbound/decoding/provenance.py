@@ -1,6 +1,7 @@
 """Whether a value stands in the conversation. It needs no model."""
 
 import re
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from decimal import Decimal
 from functools import cached_property
@@ -131,12 +132,12 @@ class Provenance:
 
     def _holds_repeats(self, items: list[Json]) -> bool:
         """A repeated item was asked for if a message repeats it as often. Otherwise the model is looping."""
-        identities = [identity(item) for item in items]
-        for item in items:
-            count, words = identities.count(identity(item)), _words(" ".join(map(str, _leaves(item))))
-            phrase = re.compile(rf"(?<!\S){re.escape(' '.join(words))}(?!\S)")
-            texts = (" ".join(_words(message.text)) for message in self._messages)
-            if count > 1 and words and any(len(phrase.findall(text)) >= count for text in texts):
+        counts = Counter(map(identity, items))
+        texts = [" ".join(_words(message.text)) for message in self._messages]
+        for item in {identity(item): item for item in items if counts[identity(item)] > 1}.values():
+            words = " ".join(_words(" ".join(map(str, _leaves(item)))))
+            phrase = re.compile(rf"(?<!\S){re.escape(words)}(?!\S)")
+            if words and any(len(phrase.findall(text)) >= counts[identity(item)] for text in texts):
                 return True
         return False
 

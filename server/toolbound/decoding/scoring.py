@@ -8,6 +8,7 @@ from math import log
 
 from toolbound.chat.drafts import Lookahead
 from toolbound.chat.request import Message
+from toolbound.decoding.policy import is_prose
 from toolbound.decoding.state import ReplyState
 from toolbound.engine.llama import Logits
 from toolbound.engine.sampler import log_probabilities
@@ -52,6 +53,8 @@ def is_derived(conflict: Conflict, heard: list[int], state: ReplyState, model: L
     It does if the model is sure of it, and would hardly write it with the conversation taken away.
     `heard` are the reply's tokens as the model would have them.
     """
+    if not _may_be_derived(conflict):
+        return False
     pieces, first = state.vocabulary.pieces, state.tokens_within(conflict.before)
     end, last = sum(len(pieces[token]) for token in heard) - len(conflict.after), first
     offset = state.constraint.ends[first]
@@ -70,6 +73,13 @@ def is_derived(conflict: Conflict, heard: list[int], state: ReplyState, model: L
         return False
     rows = model.rows_apart(blank + heard[: last - 1], len(value))
     return confidence - _log_probability(rows, value) > _LEAST_EVIDENCE
+
+
+def _may_be_derived(conflict: Conflict) -> bool:
+    """A sentence always follows from the conversation, and so does a repeat, so that says nothing."""
+    is_sentence = isinstance(conflict.wanted, str) and is_prose(conflict.wanted)
+    is_repeat = conflict.violation.keyword == "uniqueItems"
+    return conflict.subject is Subject.VALUE and conflict.is_whole and not (is_sentence or is_repeat)
 
 
 def _log_probability(rows: Sequence[Logits], tokens: list[int]) -> float:

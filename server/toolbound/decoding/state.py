@@ -31,8 +31,8 @@ class ReplyState:
         """The offset of the last text that the model did not choose itself."""
         self._rewritten: set[int] = set()
         """The hashes of texts that were written in the model's stead, so that none is tried twice."""
-        self.steered: dict[tuple[int, str], int] = {}
-        """For each value that is written under the mask, by call and path, how often it was begun afresh."""
+        self.steered: dict[str, int] = {}
+        """For each path of the call that is written under the mask, how often it was begun afresh."""
         self.avoided: dict[bytes, Mask] = {}
         """After each text, the tokens that led to a failure."""
         self.logprobs: dict[int, Logprob] = {}
@@ -155,7 +155,9 @@ class ReplyState:
         self.step_back(0)
         self.constraint = Constraint(replace(before.reply, callees=()), self.vocabulary)
         self.avoided.clear()
+        self.steered.clear()
         self.logprobs.clear()
-        has_said = sent.removeprefix(before.reply.answer_open.encode())
-        for token in self.tokenize(sent + b"\n\n" if has_said else sent):
+        said = sent.removeprefix(before.reply.answer_open.encode())
+        opening = self.tokenize(sent.removesuffix(said))
+        for token in opening + (self.vocabulary.spell(said + b"\n\n") if said else []):
             self.accept(token, "forced")

@@ -18,7 +18,7 @@ def budget(thinking: Thinking, room: int, must_finish: bool) -> int:
 
 
 class Thoughts:
-    """Takes the model's tokens until it closes the block, its budget is spent, or it does not think at all."""
+    """Takes the model's tokens until the block is closed or the budget spent, or it does not think."""
 
     def __init__(self, plan: Plan) -> None:
         request, reasoning = plan.request, plan.prompter.habits.reasoning

@@ -37,7 +37,7 @@ class Outcome:
         return not self.error and self.case.is_right(self.calls)
 
 
-def _call(function: Json) -> Call:
+def call_of(function: Json) -> Call:
     try:
         return Call(function["name"], json.loads(function["arguments"]))
     except (ValueError, TypeError):
@@ -67,7 +67,7 @@ async def attempt(http: httpx2.AsyncClient, case: Case, tools: list[Json], optio
         if error.status in (None, 401, 403, 404):
             raise
         return Outcome(case, [], time.perf_counter() - began, True, str(error))
-    calls = [_call(each["function"]) for each in choice["message"].get("tool_calls") or ()]
+    calls = [call_of(each["function"]) for each in choice["message"].get("tool_calls") or ()]
     return judged(case, tools, calls, time.perf_counter() - began)
 
 

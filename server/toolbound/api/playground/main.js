@@ -86,13 +86,14 @@ async function* chunksOf(response) {
   }
 }
 
-function showTrace({ trace, adjusted = [], catalogue }, usage, finish) {
+function showTrace({ trace, adjusted = [], refused, catalogue }, usage, finish) {
   const cached = Math.round((100 * usage.prompt_tokens_details.cached_tokens) / usage.prompt_tokens);
   $("figures").textContent = [
     `${trace.seconds.toFixed(2)} s, ${usage.completion_tokens} tokens in ${trace.passes} passes, ended with ${finish}.`,
     `${cached}% of the prompt's ${usage.prompt_tokens} tokens were cached.`,
     ...(catalogue ? ["The model chose from the catalogue."] : []),
     ...adjusted.map((each) => `Its first value for ${each.path} broke ${each.keyword}.`),
+    ...(refused ? [`A call was given up: ${JSON.stringify(refused.wanted)} broke ${refused.keyword}.`] : []),
   ].join(" ");
   $("tokens").replaceChildren(
     ...trace.tokens.map(([text, source]) => Object.assign(element("span", source, text), { title: source })),
