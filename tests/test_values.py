@@ -221,6 +221,13 @@ def test_a_key_copied_from_the_schema_is_chosen_again_if_its_value_arrives(serve
     assert adjusted(choice) == ([("/type", "additionalProperties")] if arrives else [])
 
 
+def test_a_copy_of_the_schema_is_left_out_though_the_user_used_its_words(server):
+    server.script(
+        [server.write(("act", text)) for text in ('{"size": 3, "required": ["size"]}', '{"size": 3}')]
+    )
+    assert calls_of(server.ask("Of size 3.", tools=[tool("act", size=INTEGER)])) == [("act", {"size": 3})]
+
+
 def test_a_name_and_a_key_are_respelled(server):
     calls = [("Math_Sum", '{"topN": 7}'), ("math.sum", '{"topN": 7}'), ("math.sum", '{"top_n": 7}')]
     server.script([*map(server.write, calls)])

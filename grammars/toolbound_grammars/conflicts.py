@@ -51,6 +51,8 @@ class Conflict:
     """For a key, the reply's text with the object closed before it."""
     lacks_a_key: bool = False
     """For a key, whether its object has yet to get one that is required."""
+    listed_keys: Sequence[str] = ()
+    """For a key, all that its object lists."""
     nearest: Sequence[Json] = ()
     """A valid value close to the wanted one, if there is an obvious one."""
 

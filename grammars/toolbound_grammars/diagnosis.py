@@ -303,6 +303,7 @@ class _Diagnosis:
             [each for each in listed if each not in frame.seen],
             without=without,
             ended_before=self._closed(frame),
+            listed_keys=[*listed],
             lacks_a_key=bool(_missing_keys(frame)),
         )
 

@@ -10,9 +10,8 @@ from toolbound_grammars.conflicts import Conflict, Subject
 
 _MOST_DECISIONS = 10
 """For one place in a reply."""
-SCHEMA_WORDS = frozenset(
-    ["type", "description", "enum", "const", "default", "value", "items", "properties", "parameters"]
-)
+SCHEMA_WORDS = {"type", "description", "enum", "const", "default", "value", "items", "required"}
+SCHEMA_WORDS |= {"properties", "additionalProperties", "parameters"}
 """Keys that a model copies from a tool's definition. They say nothing about what their value is for."""
 _MOST_STRAY_KEYS = 3
 _PROSE_WORDS = 5

@@ -14,7 +14,7 @@ from toolbound.decoding.respelling import folded
 from toolbound_grammars.bounds import takes_numbers
 from toolbound_grammars.conflicts import Conflict, Subject
 from toolbound_grammars.loose import scalar
-from toolbound_grammars.schema import Json, identity
+from toolbound_grammars.schema import TYPES, Json, identity
 from toolbound_grammars.syntax import to_json
 
 # Chinese, Japanese and Thai have no spaces between words, so each character counts as one.
@@ -93,7 +93,9 @@ class Provenance:
     def given_parts(self, conflict: Conflict) -> list[Json]:
         """The strings and numbers in what the model wanted, and its key, that stand in the conversation."""
         parts, wanted = [*_leaves(conflict.wanted)], conflict.wanted
-        if conflict.subject is Subject.UNKNOWN_KEY and conflict.literal not in SCHEMA_WORDS:
+        if conflict.subject is Subject.UNKNOWN_KEY and conflict.literal in SCHEMA_WORDS:
+            parts = [part for part in parts if part not in (*conflict.listed_keys, *TYPES)]
+        elif conflict.subject is Subject.UNKNOWN_KEY:
             parts.append(conflict.literal)
         if (
             isinstance(wanted, str)
