@@ -119,6 +119,8 @@ def test_null_for_an_optional_value_leaves_it_out():
         ("我要去里斯本。", '"里斯本"', True),
         ("Add flour.", '["salt", "flour"]', True),
         ("Go.", '""', False),
+        ("Paint it red.", '{"type": "string", "enum": ["red", "blue"]}', False),
+        ("Paint it red.", '{"colour": "red"}', True),
     ],
 )
 def test_what_stands_in_the_conversation(said, written, is_given):

@@ -85,10 +85,10 @@ class ResponsesWriter(Writer[ResponsesRequest]):
         elif isinstance(event, ToolCall):
             yield from self._call(event)
         else:
+            self._response |= {"usage": _usage(event)} | extension(event)
             raise_if_failed(event)
-            self._response |= {"status": "incomplete" if is_cut else "completed", "usage": _usage(event)}
+            self._response |= {"status": "incomplete" if is_cut else "completed"}
             self._response |= {"incomplete_details": {"reason": "max_output_tokens"} if is_cut else None}
-            self._response |= extension(event)
             if self.body.store:
                 self._store.add(self.body, self._response)
             yield self._event(self._response["status"], response=self._response)

@@ -37,6 +37,15 @@ def _leaves(value: Json) -> Iterator[Json]:
         yield value
 
 
+def _without_schemas(value: Json) -> Json:
+    """A weak model copies schemas in place of values, and their words then only happen to be the user's."""
+    if not isinstance(value, dict):
+        return value
+    if value.get("type") in TYPES or isinstance(value.get("enum"), list) or "$ref" in value:
+        return {}
+    return {key: _without_schemas(member) for key, member in value.items()}
+
+
 def has_arrived(parts: Sequence[Json], sent: Json) -> bool:
     """Whether each of the parts is one of the values in `sent`, but for its spelling."""
 
@@ -92,7 +101,10 @@ class Provenance:
 
     def given_parts(self, conflict: Conflict) -> list[Json]:
         """The strings and numbers in what the model wanted, and its key, that stand in the conversation."""
-        parts, wanted = [*_leaves(conflict.wanted)], conflict.wanted
+        wanted = conflict.wanted
+        if conflict.subject is Subject.UNKNOWN_KEY and conflict.literal in ("enum", "required"):
+            return []
+        parts = [*_leaves(_without_schemas(wanted))]
         if conflict.subject is Subject.UNKNOWN_KEY and conflict.literal in SCHEMA_WORDS:
             parts = [part for part in parts if part not in (*conflict.listed_keys, *TYPES)]
         elif conflict.subject is Subject.UNKNOWN_KEY:
