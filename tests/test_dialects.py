@@ -194,7 +194,9 @@ def test_code_arrives_byte_for_byte_and_bounds_do_not_cut(each_vocabulary, name)
         (STRING | {"maxLength": 12}, "by the fireplace", "fireplace"),
     ]:
         texts = [server.write(("set", json.dumps({"v": value}))) for value in (first, second)]
-        server.script(lambda prompt, texts=texts: texts["was rejected" in prompt])
+        server.script(
+            lambda prompt, texts=texts: texts["was rejected" in prompt or "Be very brief" in prompt]
+        )
         choice = server.ask("Go.", tools=[tool("set", v=schema)], tool_choice=named("set"))
         assert calls_of(choice) == [("set", {"v": second})] and adjusted(choice)[0][0] == "/v"
 

@@ -158,8 +158,8 @@ def test_a_made_up_value_goes_through_the_resorts_and_they_end():
 
 
 def test_long_prose_is_written_afresh_unless_it_was_dictated():
-    conflict = conflict_over(STRING | {"maxLength": 9}, '"we are closed on Monday"', required=())
-    assert decisions(conflict, 2, is_given=True) == [Retry, Steer]
+    conflict = conflict_over(STRING | {"maxLength": 20}, '"we are closed on Monday"', required=())
+    assert decisions(conflict, 3, is_given=True) == [Retry, Retry, Steer]
     assert decisions(conflict, 1, is_given=True, is_quoted=True) == [Fail]
 
 

@@ -180,6 +180,24 @@ def test_a_made_up_member_is_chosen_again_among_whole_members(server):
     assert calls_of(choice)[0] == ("act", {"v": "Old town"}) and adjusted(choice)[0] == ("/v", "enum")
 
 
+def test_prose_that_the_model_does_not_end_in_time_is_not_chopped(server):
+    word, quote = (server.service.vocabulary.spell(text)[0] for text in (b" and", b'"}}'))
+
+    def rambles(_, reply, logits):
+        if b'"v": "' in reply and reply.count(b" and") < 20:
+            logits[[word, quote]] = logits.max() + np.array([52, 50])
+            logits[server.service.vocabulary.beginning((b'"',))] -= 1
+        else:
+            scripted(_, reply, logits)
+
+    server.script(server.write(("act", json.dumps({"v": " and" * 20}))))
+    scripted, server.steer = server.steer, rambles
+    with pytest.raises(openai.BadRequestError, match="breaks maxLength"):
+        server.ask(
+            "Go.", tools=[tool("act", v=STRING | {"minLength": 8, "maxLength": 30})], tool_choice=named("act")
+        )
+
+
 def test_a_made_up_optional_value_is_left_out_and_the_rest_stays(server):
     server.script([server.write(("act", text)) for text in ('{"v": "", "n": 3}', '{"n": 3}')])
     choice = server.ask("Do it.", tools=[tool("act", required=[], v={"enum": ["a"]}, n=INTEGER)])
@@ -246,6 +264,7 @@ def test_a_name_and_a_key_are_respelled(server):
         (STRINGS, '[\n  "a"]', ["a"]),
         (STRINGS, '["a",\n]', ["a"]),
         (STRINGS, r'"[\"a\", \"b\"]"', ["a", "b"]),
+        ({"type": "array"}, "[1.0, 2.5,]", [1.0, 2.5]),
         ({"type": "array", "items": INTEGER}, "[1,-250]", [1, -250]),
     ],
 )

@@ -195,8 +195,10 @@ class _Diagnosis:
 
     def _between_items(self, array: Frame) -> Finding:
         at = self._loose.skip_comma(array.mark)
-        if self._loose.after_closer(array.syntax, at) is not None:
-            return self._whole_value(array)
+        if (end := self._loose.after_closer(array.syntax, at)) is not None:
+            if self._fault(array, [item for _, item in reader.members(array)]):
+                return self._whole_value(array)
+            return Mended(self._text[: array.mark] + b"]" + self._text[end:])
         try:
             item = reader.next_item(array)
         except Violation:

@@ -48,10 +48,6 @@ class Number:
             high = Bound(count * step, True)
         return cls(low, high, step)
 
-    @property
-    def is_bounded(self) -> bool:
-        return bool(self.low or self.high or self.step not in (None, 1))
-
     def nearest(self, value: Fraction) -> Fraction:
         if self.step:
             value = round(value / self.step) * self.step

@@ -189,7 +189,7 @@ class Chooser:
         if endings is not None:
             if endings[wanted] or wanted in self._vocabulary.end_tokens:
                 mask = self._towards_ending(mask, endings)
-            elif not (mask & ~endings).any() and _is_free_text(conflict):
+            elif _runs_over(conflict, self._vocabulary.pieces[wanted], must_end=not (mask & ~endings).any()):
                 return None
         return self._judged(self._pick(mask))
 
@@ -207,9 +207,9 @@ class Chooser:
         return finishing if finishing.any() else mask
 
 
-def _is_free_text(conflict: Conflict) -> bool:
-    """Whether ending the string against the model's will would chop a word or a sentence."""
+def _runs_over(conflict: Conflict, refused: bytes, must_end: bool) -> bool:
+    """Whether text is refused for its length, so that any allowed token would chop a word or a sentence."""
     keyword, text = conflict.violation.keyword, conflict.wanted
-    return keyword == "maxLength" or (
-        keyword == "pattern" and isinstance(text, str) and len(text.split()) > 2
-    )
+    is_sentence = isinstance(text, str) and len(text.split()) > 2
+    is_plain_word = refused.strip().isalpha() and refused.islower()
+    return keyword == "maxLength" or (keyword == "pattern" and is_sentence and (must_end or is_plain_word))

@@ -183,8 +183,8 @@ class Generation:
             case Steer(afresh=False):
                 state.steered.setdefault(conflict.path, 0)
                 state.pending = []
-            case Steer(afresh=True):
-                state.steered[conflict.path] = state.steered.get(conflict.path, 0) + 1
+            case Steer(afresh=True, is_prose=is_prose):
+                state.steered[conflict.path] = 0 if is_prose else state.steered.get(conflict.path, 0) + 1
                 self._restart(len(conflict.before), refused.token, conflict.violation)
             case Answer() | Fail():
                 self._give_up(decision)

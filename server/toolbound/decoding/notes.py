@@ -26,5 +26,11 @@ def retry(conflict: Conflict) -> str:
     return f"{_rejection(conflict.violation)} Choose from: {', '.join(conflict.options[:_MOST_LISTED])}."
 
 
+def too_long(violation: Violation, words: int) -> str:
+    """It does not quote the text, which the model would only copy."""
+    name = violation.path[1:] or "answer"
+    return f"(Be very brief: rephrase the {name} in at most {words} words.)"
+
+
 def refusal(violation: Violation) -> str:
     return f"{_rejection(violation)} That call was not made. Tell me why it cannot be done. {_IN_WORDS}"

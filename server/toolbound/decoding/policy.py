@@ -7,6 +7,7 @@ from toolbound.decoding.respelling import lacks_only_a_time, respelled
 from toolbound_grammars import Violation
 from toolbound_grammars.bounds import takes_sort_of, takes_strings
 from toolbound_grammars.conflicts import Conflict, Subject
+from toolbound_grammars.strings import Text
 
 _MOST_DECISIONS = 10
 """For one place in a reply."""
@@ -16,6 +17,7 @@ SCHEMA_WORDS |= {"properties", "additionalProperties", "parameters"}
 _MOST_STRAY_KEYS = 3
 _PROSE_WORDS = 5
 _LONGEST_CUT = 128
+_CHARACTERS_PER_WORD = 7
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Steer:
     """Write the value under the grammar's mask: on from here, or afresh with another beginning."""
 
     afresh: bool
+    is_prose: bool = False
+    """Prose gets no push towards its end, which would chop a sentence."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,7 @@ def decide(conflict: Conflict, situation: Situation) -> Decision:
     if lacks_only_a_time(conflict):
         return Steer(afresh=False)
     if _is_long_prose(conflict) and not situation.is_quoted:
-        return _retry(conflict, situation) or Steer(afresh=True)
+        return _shorten(conflict, situation)
     if conflict.subject is Subject.NAME and situation.may_answer:
         return give_up(conflict, situation)
     if situation.is_given and not is_misplaced(conflict):
@@ -127,6 +131,16 @@ def _is_long_prose(conflict: Conflict) -> bool:
     text = conflict.wanted
     is_too_long = conflict.violation.keyword == "maxLength" and takes_strings(conflict.shapes)
     return is_too_long and isinstance(text, str) and is_prose(text)
+
+
+def _shorten(conflict: Conflict, situation: Situation) -> Retry | Steer:
+    """Models cannot count characters, so each note asks for fewer words."""
+    limit = max((shape.most or 0 for shape in conflict.shapes if isinstance(shape, Text)), default=0)
+    words = max(1, limit // _CHARACTERS_PER_WORD // 2 ** len(situation.earlier))
+    retry = Retry(notes.too_long(conflict.violation, words))
+    return (
+        retry if situation.may_tell and retry not in situation.earlier else Steer(afresh=True, is_prose=True)
+    )
 
 
 def is_prose(text: str) -> bool:
@@ -176,4 +190,4 @@ def _steer_again(conflict: Conflict, situation: Situation) -> Decision:
     for text in map(conflict.text_with, conflict.nearest):
         if Replace(text) not in situation.earlier:
             return Replace(text)
-    return Steer(afresh=True)
+    return Steer(afresh=True, is_prose=Steer(afresh=True, is_prose=True) in situation.earlier)

@@ -53,7 +53,7 @@ def is_derived(conflict: Conflict, heard: list[int], state: ReplyState, model: L
     It does if the model is sure of it, and would hardly write it with the conversation taken away.
     `heard` are the reply's tokens as the model would have them.
     """
-    if not _may_be_derived(conflict):
+    if not _may_be_derived(conflict) or len(heard) > state.room:
         return False
     pieces, first = state.vocabulary.pieces, state.tokens_within(conflict.before)
     end, last = sum(len(pieces[token]) for token in heard) - len(conflict.after), first

@@ -32,7 +32,7 @@ class ReplyState:
         self._rewritten: set[int] = set()
         """The hashes of texts that were written in the model's stead, so that none is tried twice."""
         self.steered: dict[str, int] = {}
-        """For each path of the call that is written under the mask, how often it was begun afresh."""
+        """For each path of the call that is written under the mask, how hard it is pushed to end."""
         self.avoided: dict[bytes, Mask] = {}
         """After each text, the tokens that led to a failure."""
         self.logprobs: dict[int, Logprob] = {}
