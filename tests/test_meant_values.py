@@ -60,10 +60,13 @@ def spellings(value):
     return {text.strip().lower() for text in texts}
 
 
-def says_nothing(value):
+def says_nothing(value, keyword):
+    """Or is a boolean where another type is wanted, which the model may put another way."""
     if isinstance(value, list | dict):
-        return all(map(says_nothing, value.values() if isinstance(value, dict) else value))
-    return value in (ABSENT, None, "")
+        return all(
+            says_nothing(each, keyword) for each in (value.values() if isinstance(value, dict) else value)
+        )
+    return value in (ABSENT, None, "") or (isinstance(value, bool) and keyword in ("type", "enum"))
 
 
 class Meaning:
@@ -133,7 +136,7 @@ def test_what_is_sent_is_what_was_meant_or_a_reported_new_choice(server, monkeyp
         validator.validate(sent)
         changed = {each.path for each in done.adjustments}
         if is_given:  # nothing is replaced, but the schema may ask for more than was said
-            assert all(says_nothing(each.wanted) for each in done.adjustments), case
+            assert all(says_nothing(each.wanted, each.keyword) for each in done.adjustments), case
         if changed:
             outcomes["chosen again"] += 1
         else:

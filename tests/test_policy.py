@@ -131,6 +131,11 @@ def test_what_stands_in_the_conversation(said, written, is_given):
     assert Provenance([earlier]).is_given(conflict) is is_given
 
 
+def test_the_arguments_of_a_broken_call_give_nothing():
+    earlier = Message("assistant", "", (ToolCall("1", "f", '{"bed": "her'),))
+    assert not Provenance([earlier]).is_given(conflict_over({"const": True}, '"her"'))
+
+
 @pytest.mark.parametrize(("said", "is_given"), [("Red, red and blue.", True), ("Red and blue.", False)])
 def test_a_repeated_item_is_given_only_if_it_was_repeated(said, is_given):
     conflict = conflict_over({"type": "array", "uniqueItems": True}, '["red", "red", "blue"]')

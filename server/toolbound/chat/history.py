@@ -13,6 +13,8 @@ from toolbound_grammars.reply import TEXT_INPUT
 from toolbound_grammars.schema import identity
 from toolbound_grammars.syntax import to_json
 
+MALFORMED = "malformed"
+"""The key under which the model is shown an earlier call's arguments that are no JSON object."""
 _RESULT = "{name} returned:\n{result}"
 _AFTER_RESULTS = (
     "Using this result, write a plain-text reply for the user, "
@@ -40,7 +42,7 @@ def arguments_of(call: ToolCall) -> dict[str, Json]:
     except (ValueError, RecursionError):
         arguments = call.arguments
     # Another server let it through; refusing would end the conversation for good.
-    return arguments if isinstance(arguments, dict) else {"malformed": arguments} if arguments else {}
+    return arguments if isinstance(arguments, dict) else {MALFORMED: arguments} if arguments else {}
 
 
 def with_own_ids(messages: Sequence[Message], dialect: Dialect) -> Iterator[Message]:

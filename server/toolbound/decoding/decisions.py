@@ -46,13 +46,12 @@ class Decisions:
         decision = _decide(conflict, situation)
         if not (situation.has_tried(Steer) or isinstance(decision, Respell | Answer | Fail)):
             parts = self._provenance.given_parts(conflict)
-            # Asking the model takes two passes, so it comes last.
-            if not (parts or earlier) and scoring.is_derived(
-                conflict, refused.heard, self._state, self._model
-            ):
-                parts, decision = [conflict.wanted], _decide(conflict, replace(situation, is_given=True))
             if parts and policy.is_misplaced(conflict):
                 self._owed.append((conflict, parts))
+            # Asking the model takes two passes, so it comes last.
+            is_open = not (parts or earlier)
+            if is_open and scoring.is_derived(conflict, refused.heard, self._state, self._model):
+                decision = _decide(conflict, replace(situation, is_given=True))
         earlier.append(decision)
         self._record(conflict, decision, len(self._state.constraint.position.calls))
         return decision

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from decimal import Decimal
 from functools import cached_property
 
-from toolbound.chat.history import arguments_of
+from toolbound.chat.history import MALFORMED, arguments_of
 from toolbound.chat.relevance import COMMON, stems
 from toolbound.chat.request import Message
 from toolbound.decoding.policy import SCHEMA_WORDS, is_prose, only_repeats_items
@@ -63,7 +63,8 @@ class Provenance:
     @cached_property
     def _text(self) -> str:
         calls = (call for message in self._messages for call in message.calls)
-        arguments = (str(leaf) for call in calls for leaf in _leaves(arguments_of(call)))
+        whole = [each for each in map(arguments_of, calls) if MALFORMED not in each]
+        arguments = map(str, _leaves(whole))
         return "\n".join([*(message.text for message in self._messages), *arguments])
 
     @cached_property

@@ -8,7 +8,7 @@ from math import log
 
 from toolbound.chat.drafts import Lookahead
 from toolbound.chat.request import Message
-from toolbound.decoding.policy import is_prose
+from toolbound.decoding.policy import is_misplaced, is_prose
 from toolbound.decoding.state import ReplyState
 from toolbound.engine.llama import Logits
 from toolbound.engine.sampler import log_probabilities
@@ -76,10 +76,14 @@ def is_derived(conflict: Conflict, heard: list[int], state: ReplyState, model: L
 
 
 def _may_be_derived(conflict: Conflict) -> bool:
-    """A sentence always follows from the conversation, and so does a repeat, so that says nothing."""
+    """A sentence always follows from the conversation, and so does a repeat, so that says nothing.
+
+    A value of the wrong type has to be put another way in any case, as `true` must become "on".
+    """
+    if conflict.subject is not Subject.VALUE or not conflict.is_whole or is_misplaced(conflict):
+        return False
     is_sentence = isinstance(conflict.wanted, str) and is_prose(conflict.wanted)
-    is_repeat = conflict.violation.keyword == "uniqueItems"
-    return conflict.subject is Subject.VALUE and conflict.is_whole and not (is_sentence or is_repeat)
+    return not is_sentence and conflict.violation.keyword != "uniqueItems"
 
 
 def _log_probability(rows: Sequence[Logits], tokens: list[int]) -> float:
