@@ -17,8 +17,8 @@ MALFORMED = "malformed"
 """The key under which the model is shown an earlier call's arguments that are no JSON object."""
 _RESULT = "{name} returned:\n{result}"
 _AFTER_RESULTS = (
-    "Using this result, write a plain-text reply for the user, "
-    "unless the request needs a different function next."
+    "Using this result, write a plain-text reply for the user. "
+    "Call again only for a step that the user asked for."
 )
 _SAID_BEFORE = "(Before this call you said: {text})\n{result}"
 _FILLER = "..."  # for a turn that a template insists on

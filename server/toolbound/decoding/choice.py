@@ -19,11 +19,14 @@ from toolbound_grammars.conflicts import Conflict, Mended
 from toolbound_grammars.constraint import Refusal
 from toolbound_grammars.diagnosis import Finding, diagnose
 from toolbound_grammars.loose import Heard, LooseReader, Unfinished
+from toolbound_grammars.parser import Phase
 from toolbound_grammars.reader import Kind
 from toolbound_grammars.vocabulary import Mask
 
 _AVOIDANCE = 1e4  # in logits; an avoided token stays a last resort, so no valid value is lost
 _CLOSING_BIAS = 3.0  # in logits, for each time after the second that a string is begun afresh
+# In logits. A prompt that demands calls makes one likely whatever a note says, so a repeat must beat that.
+_HABIT_OF_CALLING = 5.0
 _SOONEST_AMONG = 200
 
 
@@ -117,6 +120,12 @@ class Chooser:
             logits[avoided] -= _AVOIDANCE
         if (repeating := constraint.pinned_tokens()) is not None:
             logits[~repeating] -= 2 * _AVOIDANCE
+        dialect, is_outside_calls = (
+            constraint.reply.dialect,
+            constraint.position.phase in (Phase.START, Phase.TEXT),
+        )
+        if state.has_repeated_call and is_outside_calls and dialect and dialect.marker:
+            logits[self._vocabulary.beginning((dialect.marker.encode(),))] -= _HABIT_OF_CALLING
         frame = constraint.position.frame
         if state.steered and frame and (endings := constraint.string_endings) is not None:
             restarts = state.steered.get(frame.path, 0)

@@ -148,6 +148,7 @@ class Generation:
             if state.tell(notes.REPEATED_CALL):
                 state.step_back(before.calls_end)
                 self._decisions.forget(index)
+                state.has_repeated_call = True
 
     def _logprob(self, token: int, count: int) -> Logprob:
         state, pieces = self._state, self._state.vocabulary.pieces

@@ -35,6 +35,7 @@ class ReplyState:
         """For each path of the call that is written under the mask, how hard it is pushed to end."""
         self.avoided: dict[bytes, Mask] = {}
         """After each text, the tokens that led to a failure."""
+        self.has_repeated_call = False
         self.logprobs: dict[int, Logprob] = {}
         """By the token's index in the reply."""
         self._earlier_tokens = 0
