@@ -321,9 +321,9 @@ def test_unique_items_over_a_small_enum_never_run_out_of_tries(server):
 def test_steps_back_leave_temperature_0_as_it_is(server):
     schema = {"type": "array", "items": INTEGER | {"maximum": 9, "not": {"multipleOf": 2}}, "minItems": 5}
     server.script(server.write(("act", '{"v": [4, 4, 4, 4, 4]}')))
-    tools = [tool("act", v=schema, story=STRING | {"maxLength": 200})]
+    tools = [tool("act", v=schema, word=STRING | {"pattern": "^[a-z]{3}$"})]
     replies = [server.ask("Go.", tools=tools, tool_choice=named("act"), seed=seed) for seed in (0, 1, 2)]
-    assert calls_of(replies[1]) == calls_of(replies[2])
+    assert calls_of(replies[1]) == calls_of(replies[2]) != []
 
 
 @pytest.mark.parametrize(

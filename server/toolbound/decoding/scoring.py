@@ -66,9 +66,11 @@ def is_derived(conflict: Conflict, heard: list[int], state: ReplyState, model: L
     confidence = _log_probability(model.rows(state.context + heard[: last - 1], len(value)), value)
     if confidence < _LEAST_CONFIDENCE:
         return False
-    request = state.request
+    request = state.request  # our notes stay, or a value that they mention would seem to be the user's
     system = takewhile(lambda message: message.role == "system", request.messages)
-    blank = state.prompt_for(replace(request, messages=(*system, Message("user", "Go on."))), len(heard))
+    blank = state.prompt_for(
+        replace(request, messages=(*system, Message("user", "Go on."), *state.notes)), len(heard)
+    )
     if blank is None:
         return False
     rows = model.rows_apart(blank + heard[: last - 1], len(value))

@@ -48,6 +48,10 @@ class ReplyState:
         return self.prompt + self.thoughts.tokens
 
     @property
+    def notes(self) -> tuple[Message, ...]:
+        return self.request.messages[len(self._plan.request.messages) :]
+
+    @property
     def written(self) -> int:
         return len(self.thoughts.tokens) + self._earlier_tokens + len(self.constraint.tokens)
 
