@@ -319,11 +319,24 @@ def test_unique_items_over_a_small_enum_never_run_out_of_tries(server):
 
 
 def test_steps_back_leave_temperature_0_as_it_is(server):
-    schema = {"type": "array", "items": INTEGER | {"maximum": 9, "not": {"multipleOf": 2}}, "minItems": 5}
-    server.script(server.write(("act", '{"v": [4, 4, 4, 4, 4]}')))
-    tools = [tool("act", v=schema, word=STRING | {"pattern": "^[a-z]{3}$"})]
-    replies = [server.ask("Go.", tools=tools, tool_choice=named("act"), seed=seed) for seed in (0, 1, 2)]
-    assert calls_of(replies[1]) == calls_of(replies[2]) != []
+    odd = INTEGER | {"minimum": 0, "maximum": 9, "not": {"multipleOf": 2}}
+    letters = [server.service.vocabulary.spell(letter.encode())[0] for letter in "abcdefgh"]
+
+    def steer(_, reply, logits):
+        """It always wants 4, and then a text in which every letter is a near tie."""
+        begun = reply.partition(b'"arguments": ')[2]
+        wanted = b'{"v": [4, 4, 4, 4], "w": "........"}}]</tool_call>'
+        if wanted[len(begun) : len(begun) + 1] == b".":
+            logits[letters] = logits.max() + 50 - np.arange(8) / 100
+        elif len(begun) < len(wanted):
+            logits[server.service.vocabulary.spell(wanted[len(begun) : len(begun) + 1])[0]] = (
+                logits.max() + 50
+            )
+
+    server.steer = steer
+    tools = [tool("act", v={"type": "array", "items": odd}, w=STRING)]
+    choice = server.ask("Go.", tools=tools, tool_choice=named("act"))
+    assert calls_of(choice)[0][1]["w"] == "a" * 8 and len(adjusted(choice)) == 4
 
 
 @pytest.mark.parametrize(
